@@ -1,0 +1,2 @@
+release: python -m webapp migrate
+web: gunicorn

@@ -1,0 +1,1 @@
+"""Headwater turns a plain PostgreSQL database into a live backend."""

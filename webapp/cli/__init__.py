@@ -1,0 +1,20 @@
+"""The `headwater` command. Each subcommand has a module here."""
+
+from typing import Any
+
+import click
+
+from webapp.errors import SetupError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SetupError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands)
+def main() -> None:
+    """Turn a PostgreSQL database into a live backend."""

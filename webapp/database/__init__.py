@@ -1,0 +1,1 @@
+"""This process's connection pool, the adapter over it, and the development cluster."""

@@ -1,0 +1,123 @@
+"""Every setting, declared once. A field's name in capitals is its environment variable."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, Self
+
+from dotenv import load_dotenv
+
+from webapp.errors import SetupError
+
+
+def _whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and least <= int(text) <= most):
+            raise ValueError(f"a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _switch(text: str) -> bool:
+    if text.lower() in ("1", "true", "yes", "on"):
+        return True
+    if text.lower() in ("0", "false", "no", "off"):
+        return False
+    raise ValueError("true or false")
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(",") if name.strip())
+    if not names:
+        raise ValueError("names separated by commas")
+    return names
+
+
+def _database_url(text: str) -> str:
+    if not text.startswith(("postgres://", "postgresql://")):
+        raise ValueError("a URL like postgres://user:password@host:5432/database")
+    return text
+
+
+def _signing_key(text: str) -> str:
+    if len(text) < 32:
+        raise ValueError("at least 32 random characters, such as `openssl rand -hex 32` prints")
+    return text
+
+
+def _setting(default: Any, parse: Callable[[str], Any] = str, *, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"parse": parse})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/settings.md explains each of these."""
+
+    database_url: str | None = _setting(None, _database_url, secret=True)
+    direct_database_url: str | None = _setting(None, _database_url, secret=True)
+    app_name: str = _setting("headwater")
+    port: int | None = _setting(None, _whole_number(1, 65535))
+    web_concurrency: int = _setting(4, _whole_number(1, 1024))
+    migrations_dir: str = _setting("migrations")
+
+    pg_pool_min: int | None = _setting(None, _whole_number(0, 1000))
+    pg_pool_max: int | None = _setting(None, _whole_number(1, 1000))
+    pg_connection_timeout_ms: int = _setting(5_000, _whole_number(1))
+    pg_idle_timeout_ms: int = _setting(30_000, _whole_number(100))
+    pg_statement_timeout_ms: int = _setting(15_000, _whole_number(0))
+    pg_idle_in_transaction_timeout_ms: int = _setting(30_000, _whole_number(0))
+    pg_slow_statement_ms: int = _setting(500, _whole_number(0))
+    pg_held_connection_ms: int = _setting(10_000, _whole_number(1))
+
+    jwt_secret: str | None = _setting(None, _signing_key, secret=True)
+    jwt_audience: str | None = _setting(None)
+    jwt_issuer: str | None = _setting(None)
+    api_schemas: tuple[str, ...] = _setting(("public",), _names)
+    api_roles: tuple[str, ...] = _setting(("anon", "authenticated", "service_role"), _names)
+    anon_role: str | None = _setting(None)
+
+    live_max_streams: int = _setting(10_000, _whole_number(1))
+    live_heartbeat_ms: int = _setting(15_000, _whole_number(50))
+    live_retention_seconds: int = _setting(86_400, _whole_number(1))
+    live_poll_only: bool = _setting(False, _switch)
+
+    headwater_dev: bool = _setting(False, _switch)
+    headwater_demo: bool = _setting(False, _switch)
+
+    @classmethod
+    def parse(cls, environ: Mapping[str, str]) -> Self:
+        """Read the settings from `environ`. An empty variable counts as unset."""
+        values = {}
+        for setting in fields(cls):
+            name = setting.name.upper()
+            if text := environ.get(name, "").strip():
+                try:
+                    values[setting.name] = setting.metadata["parse"](text)
+                except ValueError as wanted:
+                    shown = f"{name}={text!r}" if setting.repr else name
+                    raise SetupError(f"{shown} is not valid: set it to {wanted}.") from None
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        if self.pg_pool_max and (self.pg_pool_min or 0) > self.pg_pool_max:
+            raise SetupError(
+                f"PG_POOL_MIN={self.pg_pool_min} is above PG_POOL_MAX={self.pg_pool_max}:"
+                " lower the first or raise the second."
+            )
+
+
+def load_env_file() -> None:
+    """Add the working directory's `.env` to the environment, whose own values win."""
+    try:
+        load_dotenv(".env", encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SetupError(".env is not UTF-8 text: save it again as UTF-8.") from None
+
+
+@cache
+def current_settings() -> Settings:
+    """This process's settings, read on first use."""
+    load_env_file()
+    return Settings.parse(os.environ)
