@@ -1,0 +1,72 @@
+"""Fixtures that give tests a real PostgreSQL and a real gunicorn."""
+
+import os
+
+import psycopg
+import pytest
+
+from tests.support import JWT_SECRET, Server, create_database
+from tests.support.helpers import configuring_variables
+from tests.support.postgres import database_name, drop_database, throwaway_cluster
+
+
+def pytest_configure():
+    for name in configuring_variables():
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """The PostgreSQL server that the tests of one process share."""
+    with throwaway_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def own_cluster(tmp_path_factory):
+    """A server to restart or break. `create_database(own_cluster)` gives a URL on it."""
+    with throwaway_cluster(tmp_path_factory.mktemp("own_cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def database_url(cluster):
+    """An empty database, reached over TCP as its owner, who is no superuser."""
+    url = create_database(cluster)
+    yield url
+    drop_database(cluster, url)
+
+
+@pytest.fixture
+def sql(database_url):
+    """The owner's autocommit connection to the test's database."""
+    with psycopg.connect(database_url, autocommit=True) as conn:
+        yield conn
+
+
+@pytest.fixture
+def admin(cluster, database_url):
+    """A superuser's autocommit connection to the test's database."""
+    with psycopg.connect(cluster.url(database_name(database_url)), autocommit=True) as conn:
+        yield conn
+
+
+@pytest.fixture
+def serve(database_url, tmp_path_factory):
+    """Start gunicorn on the test's database. In `env`, None unsets a variable."""
+    default_url = database_url
+    servers = []
+
+    def serve(workers=1, args=(), app=None, env=None, database_url=None, wait=True):
+        env = {"DATABASE_URL": database_url or default_url, "JWT_SECRET": JWT_SECRET, **(env or {})}
+        directory = tmp_path_factory.mktemp("server")
+        server = Server(directory, workers=workers, args=args, app=app, env=env)
+        servers.append(server)
+        if wait:
+            server.wait_until_ready()
+        return server
+
+    yield serve
+    for server in servers:
+        server.kill()
+        print(server.log())  # pytest shows this when the test has failed.
