@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from webapp.cli.migrate import migrate
 from webapp.errors import SetupError
 
 
@@ -18,3 +19,6 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 def main() -> None:
     """Turn a PostgreSQL database into a live backend."""
+
+
+main.add_command(migrate)

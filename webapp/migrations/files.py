@@ -1,0 +1,70 @@
+"""Reads a folder of `<version>_<name>.sql` files."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from webapp.errors import SetupError
+
+# Eighteen digits always fit the history table's bigint.
+_FILE_NAME = re.compile(r"(?P<version>[0-9]{1,18})_(?P<name>.+)\.sql")
+
+
+@dataclass(frozen=True)
+class Migration:
+    path: Path
+    version: int
+    name: str
+    sql: str = field(repr=False)
+
+    @property
+    def checksum(self) -> str:
+        """Stored in every database: a change here or in `_read_sql` makes all files look edited."""
+        return "sha256:" + hashlib.sha256(self.sql.encode()).hexdigest()
+
+
+def read_folder(folder: Path) -> list[Migration]:
+    """The folder's migrations, oldest first. A missing folder has none."""
+    try:
+        paths = sorted(folder.iterdir()) if folder.exists() else []
+        migrations = [_read_file(path) for path in paths if _is_sql_file(path)]
+    except OSError as error:
+        raise SetupError(
+            f"Cannot read {error.filename} ({error.strerror}): check the path and its permissions."
+        ) from None
+    migrations.sort(key=lambda migration: migration.version)
+    for first, second in pairwise(migrations):
+        if first.version == second.version:
+            raise SetupError(
+                f"{first.path} and {second.path} have the same version:"
+                " give a later timestamp to one that has not been applied."
+            )
+    return migrations
+
+
+def _is_sql_file(path: Path) -> bool:
+    # Editors and macOS leave hidden copies beside the real files.
+    return path.suffix.lower() == ".sql" and not path.name.startswith(".")
+
+
+def _read_file(path: Path) -> Migration:
+    parts = _FILE_NAME.fullmatch(path.name)
+    if parts is None:
+        raise SetupError(
+            f"{path} is not named <timestamp>_<name>.sql, like 20250131093000_add_orders.sql:"
+            " rename it, or move it out of the folder."
+        )
+    return Migration(path, int(parts["version"]), parts["name"], _read_sql(path))
+
+
+def _read_sql(path: Path) -> str:
+    try:
+        sql = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it again as UTF-8.") from None
+    if "\0" in sql:
+        # libpq would end the statement there, and run what is left of it.
+        raise SetupError(f"{path} contains a NUL character: remove it, and save the file as UTF-8.")
+    return sql.replace("\r\n", "\n")
