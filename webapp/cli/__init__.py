@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from webapp.cli.dev import dev
+from webapp.cli.dev_state import join_running_dev
 from webapp.cli.migrate import migrate
 from webapp.errors import SetupError
 
@@ -19,6 +21,8 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 def main() -> None:
     """Turn a PostgreSQL database into a live backend."""
+    join_running_dev()
 
 
+main.add_command(dev)
 main.add_command(migrate)

@@ -1,0 +1,115 @@
+"""`headwater dev`: run the app and a private PostgreSQL together, and stop them together."""
+
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+import click
+
+from webapp.cli import dev_state
+from webapp.daemon import Daemon
+from webapp.database.cluster import Cluster
+from webapp.errors import SetupError
+from webapp.settings import current_settings
+
+HOST = "127.0.0.1"
+DEFAULT_PORT = 8000
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@click.command()
+@click.option("--demo", is_flag=True, help="Also serve the demo app.")
+def dev(demo: bool) -> None:
+    """Serve on 127.0.0.1, with a private database unless DATABASE_URL is set."""
+    if not Path("gunicorn.conf.py").exists():
+        raise SetupError("There is no gunicorn.conf.py here: run this in the project's folder.")
+    settings = current_settings()
+    port = settings.port or DEFAULT_PORT
+    gunicorn = Daemon(dev_state.STATE / "gunicorn.lock")
+
+    _on_stop_signals(_interrupt)
+    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
+        cleanup.enter_context(dev_state.claim())
+        gunicorn.stop(signal.SIGTERM)  # One that outlived a killed run would hold the port.
+        _require_free(port)
+
+        os.environ["JWT_SECRET"] = settings.jwt_secret or dev_state.jwt_secret()
+        os.environ["HEADWATER_DEV"] = "1"
+        if demo:
+            os.environ["HEADWATER_DEMO"] = "1"
+        cluster = None
+        if not settings.database_url:
+            cluster = cleanup.enter_context(dev_state.private_database())
+
+        cleanup.callback(gunicorn.stop, signal.SIGTERM)
+        server = gunicorn.start([sys.executable, "-m", "gunicorn", f"--bind={HOST}:{port}"])
+        _supervise(server, cluster, until=lambda: _is_ready(port))
+        click.echo(_greeting(port, cluster))
+        _supervise(server, cluster, until=lambda: server.poll() == 0)
+
+
+def _on_stop_signals(handler: Callable[..., None] | signal.Handlers) -> None:
+    for number in _STOP_SIGNALS:
+        # Under nohup, a closed terminal is no reason to stop.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
+
+
+def _interrupt(*_: object) -> None:
+    _on_stop_signals(signal.SIG_IGN)  # A second Ctrl-C must not cut the cleanup short.
+    raise KeyboardInterrupt
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise SetupError(
+            f"Cannot listen on port {port} ({os.strerror(error.errno or 0)}):"
+            " set PORT to another, or stop the program that is using it."
+        ) from None
+
+
+def _supervise(
+    server: subprocess.Popen[bytes], cluster: Cluster | None, *, until: Callable[[], bool]
+) -> None:
+    while True:
+        exited = server.poll() is not None
+        if until():
+            return
+        if exited:
+            raise SetupError(f"gunicorn exited with status {server.returncode}: see its log above.")
+        if cluster and not cluster.running:
+            raise SetupError(f"PostgreSQL stopped: see {cluster.log_file}, then start again.")
+        time.sleep(0.1)
+
+
+def _is_ready(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=2)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
+def _greeting(port: int, cluster: Cluster | None) -> str:
+    if cluster:
+        psql = "psql" if shutil.which("psql") else str(cluster.program("psql"))
+        database = shlex.join([psql, os.environ["DATABASE_URL"]])
+    else:
+        database = 'psql "$DATABASE_URL"'  # The URL itself may hold a password.
+    return (
+        f"\nHeadwater is running at http://{HOST}:{port}/"
+        f"\nIts database:  {database}"
+        "\nCtrl-C stops it.\n"
+    )
