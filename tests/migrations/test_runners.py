@@ -1,0 +1,94 @@
+"""`headwater migrate` as deploys run it: several at once, and at every boot."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import clean_environment, wait_until
+from webapp.migrations.session import LOCK_KEY
+
+
+@pytest.fixture
+def start_runner(project):
+    runners = []
+
+    def start():
+        runner = subprocess.Popen(
+            [sys.executable, "-m", "webapp", "migrate"],
+            cwd=project.folder,
+            env=clean_environment(DATABASE_URL=project.database_url, MIGRATIONS_DIR="."),
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        runners.append(runner)
+        return runner
+
+    yield start
+    for runner in runners:
+        with runner:
+            runner.kill()
+
+
+def test_five_runners_apply_each_file_once(project, sql, start_runner):
+    project.write("1_create.sql", "create table runs (id int)")
+    project.write("2_count.sql", "insert into runs values (1); select pg_sleep(0.3)")
+    sql.execute("select pg_advisory_lock(%s)", [LOCK_KEY])
+    runners = [start_runner() for _ in range(5)]
+    for runner in runners:
+        assert runner.stderr.readline() == "Waiting for another process to finish migrating\n"
+    assert project.column("select to_regnamespace('headwater')") == [None]
+
+    sql.execute("select pg_advisory_unlock(%s)", [LOCK_KEY])
+    assert [runner.wait(60) for runner in runners] == [0] * 5
+    assert project.column("table runs") == [1]
+
+
+def test_a_waiting_runner_does_not_block_a_concurrent_index_build(project, sql, start_runner):
+    project.write("1_first.sql", "select 1")
+    sql.execute("create table notes (id int)")
+    sql.execute("select pg_advisory_lock(%s)", [LOCK_KEY])
+    runner = start_runner()
+    assert runner.stderr.readline().startswith("Waiting")
+    sql.execute("create index concurrently on notes (id)")
+    sql.execute("select pg_advisory_unlock(%s)", [LOCK_KEY])
+    assert runner.wait(60) == 0
+
+
+def test_a_killed_runner_leaves_nothing_behind(project, start_runner):
+    project.write("1_slow.sql", "create table half (); select pg_sleep(2)")
+    runner = start_runner()
+    sleepers = """
+        select pid from pg_stat_activity
+        where datname = current_database() and wait_event = 'PgSleep'
+    """
+    wait_until(lambda: project.column(sleepers), timeout=60)
+    runner.kill()
+    project.write("1_slow.sql", "create table whole ()")
+    project.migrate()
+    assert project.tables() == ["whole"]
+
+
+def test_with_nothing_pending_there_is_no_lock_and_no_write(project, sql, start_runner):
+    project.write("1_first.sql", "select 1")
+    project.migrate()
+    sql.execute("select pg_advisory_lock(%s)", [LOCK_KEY])
+    sql.execute(f"alter database {sql.info.dbname} set default_transaction_read_only = on")
+    runner = start_runner()
+    assert runner.wait(60) == 0
+    assert runner.stderr.read() == "Migrations are up to date\n"
+
+
+def test_a_failure_ends_the_command_with_one_line(project, start_runner):
+    project.write("1_typo.sql", "\nselec 1")
+    runner = start_runner()
+    assert runner.wait(60) == 1
+    assert runner.stderr.read().endswith('Error: 1_typo.sql:2: syntax error at or near "selec".\n')
+
+
+def test_a_pooler_is_refused_unless_named_as_the_direct_url(project, monkeypatch):
+    monkeypatch.setattr("webapp.migrations.runner.is_behind_pooler", lambda conn: True)
+    project.write("1_first.sql", "select 1")
+    assert "set DIRECT_DATABASE_URL" in project.refusal()
+    project.migrate(direct_database_url=project.database_url)
+    assert project.versions() == [1]
