@@ -1,0 +1,1 @@
+"""The sample user, whom anyone may be in development."""
