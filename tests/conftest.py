@@ -8,6 +8,11 @@ import pytest
 from tests.support import JWT_SECRET, Server, create_database
 from tests.support.helpers import configuring_variables
 from tests.support.postgres import database_name, drop_database, throwaway_cluster
+from webapp.auth.tokens import current_authenticator
+from webapp.database.process import close_pool
+from webapp.migrations import migrate
+from webapp.realtime import service
+from webapp.settings import Settings, current_settings
 
 
 def pytest_configure():
@@ -49,6 +54,34 @@ def admin(cluster, database_url):
     """A superuser's autocommit connection to the test's database."""
     with psycopg.connect(cluster.url(database_name(database_url)), autocommit=True) as conn:
         yield conn
+
+
+@pytest.fixture
+def configure(database_url, monkeypatch, tmp_path):
+    """Point this process's `db` at the test's database, with the settings given."""
+
+    def forget():
+        service.stop()
+        close_pool()
+        current_settings.cache_clear()
+        current_authenticator.cache_clear()
+
+    def configure(**settings):
+        forget()
+        settings = {"DATABASE_URL": database_url, "JWT_SECRET": JWT_SECRET, **settings}
+        for name, value in settings.items():
+            monkeypatch.setenv(name, str(value))
+
+    monkeypatch.chdir(tmp_path)  # Away from a developer's .env.
+    configure()
+    yield configure
+    forget()
+
+
+@pytest.fixture
+def installed(database_url):
+    """Headwater's own schema, for a test that needs it before any server has started."""
+    migrate(Settings(database_url=database_url))
 
 
 @pytest.fixture

@@ -76,6 +76,7 @@ class Settings:
     jwt_issuer: str | None = _setting(None)
     api_schemas: tuple[str, ...] = _setting(("public",), _names)
     api_roles: tuple[str, ...] = _setting(("anon", "authenticated", "service_role"), _names)
+    api_extra_search_path: tuple[str, ...] = _setting(("public", "extensions"), _names)
     anon_role: str | None = _setting(None)
 
     live_max_streams: int = _setting(10_000, _whole_number(1))
@@ -99,6 +100,11 @@ class Settings:
                     shown = f"{name}={text!r}" if setting.repr else name
                     raise SetupError(f"{shown} is not valid: set it to {wanted}.") from None
         return cls(**values)
+
+    @property
+    def served_schemas(self) -> tuple[str, ...]:
+        """API_SCHEMAS, and the demo's when that is on."""
+        return (*self.api_schemas, "demo") if self.headwater_demo else self.api_schemas
 
     def __post_init__(self) -> None:
         if self.pg_pool_max and (self.pg_pool_min or 0) > self.pg_pool_max:

@@ -43,7 +43,7 @@ def token(role="authenticated", expires_in=3600, **claims):
         claims["role"] = role
     if expires_in is not None:
         claims.setdefault("exp", int(time.time() + expires_in))
-    return jwt.encode(claims, JWT_SECRET, algorithm="HS256")
+    return jwt.encode(claims, jwt.Key.load(JWT_SECRET, "HS256"), "HS256")
 
 
 def is_alive(pid):

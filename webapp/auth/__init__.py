@@ -1,0 +1,1 @@
+"""From a bearer token to an identity: a database role and its claims."""

@@ -1,0 +1,115 @@
+"""Signs tokens, and verifies them into identities."""
+
+import time
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import jwt
+
+from webapp.auth.identity import Identity
+from webapp.errors import APIError, SetupError
+from webapp.settings import Settings, current_settings
+
+# An issuer's clock may run ahead of ours. Expiry gets no such slack.
+_CLOCK_SLACK_SECONDS = 30
+_REMEMBERED_TOKENS = 10_000
+
+
+def issue_token(claims: Mapping[str, Any], lifetime_seconds: int = 3600) -> str:
+    """Sign `claims` with JWT_SECRET, for an app that does its own sign-in."""
+    settings = current_settings()
+    if settings.jwt_secret is None:
+        raise SetupError("JWT_SECRET is not set: set it to what `openssl rand -hex 32` prints.")
+    now = int(time.time())
+    standard = {
+        "iat": now,
+        "exp": now + lifetime_seconds,
+        "aud": settings.jwt_audience,
+        "iss": settings.jwt_issuer,
+    }
+    present = {name: value for name, value in standard.items() if value is not None}
+    return jwt.encode(present | dict(claims), jwt.Key.load(settings.jwt_secret, "HS256"), "HS256")
+
+
+class Authenticator:
+    """Turns a request's credentials into an identity, or raises `APIError`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._anonymous = Identity(settings.anon_role) if settings.anon_role else None
+        self._verified = lru_cache(_REMEMBERED_TOKENS)(self._verify)
+
+    def identify(self, authorization: str | None, apikey: str | None = None) -> Identity:
+        scheme, _, token = (authorization or "").strip().partition(" ")
+        if scheme.lower() == "bearer":
+            return self.verify(token.strip())
+        if apikey:
+            return self.verify(apikey)
+        if self._anonymous is None:
+            raise _no_role("Send a token as `Authorization: Bearer <token>`")
+        return self._anonymous
+
+    def verify(self, token: str) -> Identity:
+        identity = self._verified(token)
+        if (expiry := identity.expires_at) is not None and expiry <= time.time():
+            raise _invalid("PGRST303", "JWT expired")
+        return identity
+
+    def _verify(self, token: str) -> Identity:
+        settings = self._settings
+        claims = self._decode(token)
+        role = claims.get("role")
+        if role is None:
+            if settings.anon_role is None:
+                raise _no_role("Give the token a `role` claim")
+            role = settings.anon_role
+        elif role not in settings.api_roles and role != settings.anon_role:
+            raise APIError(
+                403,
+                "42501",
+                f"The token's role {role!r} may not use this API",
+                hint="To allow it, add the role to API_ROLES.",
+            )
+        return Identity(role, claims)
+
+    def _decode(self, token: str) -> dict[str, Any]:
+        settings = self._settings
+        if settings.jwt_secret is None:
+            raise _invalid("PGRST300", "No token is accepted", "Set JWT_SECRET on the server.")
+        try:
+            return jwt.decode(
+                token,
+                jwt.Key.load(settings.jwt_secret, "HS256"),
+                ["HS256"],
+                audience=settings.jwt_audience,
+                issuer=settings.jwt_issuer,
+                leeway=_CLOCK_SLACK_SECONDS,
+                options={"verify_aud": settings.jwt_audience is not None, "verify_sub": False},
+            )
+        except jwt.ExpiredSignatureError:
+            raise _invalid("PGRST303", "JWT expired") from None
+        except (jwt.DecodeError, jwt.InvalidAlgorithmError) as error:
+            raise _invalid("PGRST301", f"JWT cannot be verified: {error}") from None
+        except jwt.InvalidTokenError as error:
+            raise _invalid("PGRST303", f"JWT claims are not valid: {error}") from None
+
+
+@cache
+def current_authenticator() -> Authenticator:
+    return Authenticator(current_settings())
+
+
+def _invalid(code: str, message: str, hint: str | None = None) -> APIError:
+    challenge = {"WWW-Authenticate": 'Bearer error="invalid_token"'}
+    return APIError(401, code, message, hint=hint, headers=challenge)
+
+
+def _no_role(remedy: str) -> APIError:
+    return APIError(
+        401,
+        "PGRST302",
+        "Anonymous access is disabled",
+        hint=f"{remedy}, or set ANON_ROLE on the server.",
+        headers={"WWW-Authenticate": "Bearer"},
+    )

@@ -1,0 +1,359 @@
+"""The one way to the database: a statement, a transaction, a session or a cursor.
+
+A call joins the block that its thread is in. Outside a block it borrows a connection, runs, and
+gives the connection back.
+"""
+
+import random
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, Literal, Self, TypeVar, get_args, overload
+
+import psycopg
+from psycopg.abc import Params, QueryNoTemplate
+from psycopg.pq.abc import PGresult
+from psycopg.rows import RowFactory, scalar_row, tuple_row
+
+from webapp.auth.identity import Identity
+from webapp.database import process
+from webapp.database.connection import BEGIN, Connection, outcome_unknown
+from webapp.database.pipeline import Command, NoAnswer, first_row, set_local
+from webapp.database.pool import Pool, nested_block
+from webapp.database.rows import row_factory
+from webapp.database.timing import TimedCursor, record, timed
+
+T = TypeVar("T")
+Sql = QueryNoTemplate
+Isolation = Literal["read committed", "repeatable read", "serializable"]
+
+_CONFLICTS = ("40001", "40P01")  # Serialization failure and deadlock.
+_cursor_numbers = count()
+
+
+@dataclass
+class _Block:
+    connection: Connection | None  # None once the block has ended.
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Runs SQL on this process's pool. It is immutable, so threads may share one."""
+
+    identity: Identity | None = None
+    _block: _Block | None = None
+
+    @property
+    def pool(self) -> Pool:
+        return process.current_pool()
+
+    @property
+    def connection(self) -> Connection:
+        """The psycopg connection of the current block, for COPY and the like."""
+        if (conn := self._held()) is None:
+            raise psycopg.ProgrammingError("there is a connection only inside a block")
+        return conn
+
+    def as_user(self, identity: Identity) -> Self:
+        """The same calls under `identity`'s role and claims, and so under its policies."""
+        if not isinstance(identity, Identity):
+            raise TypeError("as_user() takes an Identity, such as Identity('authenticated', {...})")
+        return replace(self, identity=identity)
+
+    @overload
+    def query(
+        self, sql: Sql, params: Params | None = None, *, name: str | None = None
+    ) -> list[dict[str, Any]]: ...
+    @overload
+    def query(
+        self,
+        sql: Sql,
+        params: Params | None = None,
+        *,
+        row: Callable[..., T],
+        name: str | None = None,
+    ) -> list[T]: ...
+    def query(
+        self,
+        sql: Sql,
+        params: Params | None = None,
+        *,
+        row: Callable[..., Any] = dict,
+        name: str | None = None,
+    ) -> list[Any]:
+        """Run one statement and return its rows. `name` is what a slow one is logged as."""
+        return self._fetch(sql, params, row_factory(row), name)[0]
+
+    @overload
+    def query_one(
+        self, sql: Sql, params: Params | None = None, *, name: str | None = None
+    ) -> dict[str, Any] | None: ...
+    @overload
+    def query_one(
+        self,
+        sql: Sql,
+        params: Params | None = None,
+        *,
+        row: Callable[..., T],
+        name: str | None = None,
+    ) -> T | None: ...
+    def query_one(
+        self,
+        sql: Sql,
+        params: Params | None = None,
+        *,
+        row: Callable[..., Any] = dict,
+        name: str | None = None,
+    ) -> Any:
+        """Return the only row, or None. More than one is an error."""
+        return _only(self.query(sql, params, row=row, name=name))
+
+    def query_value(
+        self, sql: Sql, params: Params | None = None, *, name: str | None = None
+    ) -> Any:
+        """Return the first column of the only row, or None."""
+        return _only([row[0] for row in self._fetch(sql, params, tuple_row, name)[0]])
+
+    def execute(self, sql: Sql, params: Params | None = None, *, name: str | None = None) -> int:
+        """Run one statement and return how many rows it touched."""
+        return self._fetch(sql, params, tuple_row, name)[1]
+
+    @contextmanager
+    def transaction(
+        self, isolation: Isolation | None = None, *, read_only: bool = False
+    ) -> Iterator[Self]:
+        """A block that commits at its end and rolls back on an exception. Nested, a savepoint."""
+        begin = _begin_command(isolation, read_only)
+        settings = self.identity.settings if self.identity else {}
+        if (held := self._held()) is None:
+            with self.pool.transaction(begin, settings) as conn, self._bound_to(conn) as block:
+                yield block
+            return
+        with nested_block(held, begin), _temporarily(held, settings), self._bound_to(held) as block:
+            if begin is not BEGIN:
+                _require_mode(held, isolation, read_only)
+            yield block
+
+    def retry(
+        self,
+        work: Callable[[Self], T],
+        isolation: Isolation | None = "serializable",
+        *,
+        attempts: int = 10,
+    ) -> T:
+        """Call `work(tx)` in a transaction, and again after a serialization failure or deadlock."""
+        if (held := self._held()) is not None and (held.in_transaction or not held.autocommit):
+            raise psycopg.ProgrammingError(
+                "db.retry() cannot run inside a transaction, because only a whole transaction can"
+                " be tried again: move it to the outermost block."
+            )
+        for attempt in count(1):
+            try:
+                with self.transaction(isolation) as tx:
+                    return work(tx)
+            except Exception as error:
+                # The builder reports a SQLSTATE as its error's `code`.
+                code = getattr(error, "sqlstate", None) or getattr(error, "code", None)
+                if code not in _CONFLICTS or attempt >= attempts:
+                    raise
+            time.sleep(random.uniform(0, min(0.005 * 2**attempt, 0.5)))
+        raise AssertionError("unreachable")
+
+    @contextmanager
+    def session(self) -> Iterator[Self]:
+        """Keep one connection across transactions, for temporary tables or advisory locks."""
+        if (held := self._held()) is not None:
+            with self._bound_to(held) as block:
+                yield block
+            return
+        with self.pool.hold() as conn, self._bound_to(conn) as block:
+            if conn.behind_pooler:
+                raise psycopg.NotSupportedError(
+                    "a pooler may change the session between transactions: use db.transaction(),"
+                    " or run this process with a DATABASE_URL that goes straight to PostgreSQL."
+                )
+            conn.autocommit = conn.needs_discard = True
+            yield block
+            _require_no_open_transaction(conn)
+
+    @contextmanager
+    def cursor(
+        self,
+        sql: Sql,
+        params: Params | None = None,
+        *,
+        row: Callable[..., Any] = dict,
+        name: str | None = None,
+        batch: int = 1000,
+    ) -> Iterator[Iterator[Any]]:
+        """Iterate over a large result `batch` rows at a time. The block is a transaction."""
+        with self.transaction() as tx:
+            portal = f"headwater_cursor_{next(_cursor_numbers)}"
+            with tx.connection.cursor(portal, row_factory=row_factory(row)) as cursor:
+                cursor.execute(sql, params)
+
+                def rows() -> Iterator[Any]:
+                    while True:
+                        with timed(cursor, name):
+                            fetched = cursor.fetchmany(batch)
+                        yield from fetched
+                        if len(fetched) < batch:
+                            return
+
+                yield rows()
+
+    def run_compiled(
+        self,
+        sql: bytes,
+        params: Sequence[bytes | None],
+        *,
+        name: str,
+        read_only: bool,
+        settings: Mapping[str, str] | None = None,
+        plan: Hashable = None,
+    ) -> PGresult:
+        """Run a statement of Headwater's own making. Outside a block this is one round trip."""
+        local = {**(settings or {}), **(self.identity.settings if self.identity else {})}
+        # PostgreSQL plans a statement with policies again whenever its role has changed.
+        command = Command(sql, params, (plan, local.get("role")))
+        started = time.perf_counter()
+        try:
+            if (held := self._held()) is None:
+                result = self._run_alone(command, local, read_only)
+            else:
+                with _joined(held, local):
+                    result = held.run([command])[0]
+        except psycopg.Error as error:
+            record(name, started, 0, error)
+            raise
+        record(name, started, result.ntuples, None)
+        return result
+
+    def _run_alone(self, command: Command, local: dict[str, str], read_only: bool) -> PGresult:
+        if read_only:
+            local["transaction_read_only"] = "on"
+        commands = [set_local(local), command] if local else [command]
+        pool, may_repeat = self.pool, read_only
+        while True:
+            conn = pool.getconn()
+            try:
+                return conn.run_and_commit(commands, read_only=read_only)[-1]
+            except psycopg.OperationalError as error:
+                if not (may_repeat and conn.closed) or isinstance(error, NoAnswer):
+                    raise
+                may_repeat = False
+            finally:
+                pool.putconn(conn)
+
+    def _fetch(
+        self, sql: Sql, params: Params | None, rows: RowFactory[Any], name: str | None
+    ) -> tuple[list[Any], int]:
+        with self._for_one_statement() as conn, TimedCursor(conn, row_factory=rows) as cursor:
+            cursor.label = name
+            cursor.execute(sql, params)
+            return cursor.fetchall() if cursor.description else [], max(cursor.rowcount, 0)
+
+    @contextmanager
+    def _for_one_statement(self) -> Iterator[Connection]:
+        settings = self.identity.settings if self.identity else {}
+        if (held := self._held()) is not None:
+            with _joined(held, settings):
+                yield held
+            return
+        with self.pool.hold() as conn:
+            if settings or conn.behind_pooler:
+                conn.begin(BEGIN, settings)
+                yield conn
+                conn.commit_and_wipe()
+                return
+            conn.autocommit = True
+            try:
+                yield conn
+            except psycopg.OperationalError as error:
+                if conn.closed and error.sqlstate is None:
+                    raise outcome_unknown() from error
+                raise
+            _require_no_open_transaction(conn)
+
+    def _held(self) -> Connection | None:
+        if self._block is None:
+            return self.pool.held
+        if self._block.connection is None:
+            raise psycopg.ProgrammingError("this block has ended: use `db`, or begin another.")
+        return self._block.connection
+
+    @contextmanager
+    def _bound_to(self, conn: Connection) -> Iterator[Self]:
+        block = _Block(conn)
+        try:
+            yield replace(self, _block=block)
+        finally:
+            block.connection = None
+
+
+def _only(rows: list[T]) -> T | None:
+    if len(rows) > 1:
+        raise psycopg.errors.TooManyRows(f"expected at most one row, but there are {len(rows)}")
+    return rows[0] if rows else None
+
+
+def _begin_command(isolation: Isolation | None, read_only: bool) -> Command:
+    if isolation is None and not read_only:
+        return BEGIN
+    if isolation not in (None, *get_args(Isolation)):
+        raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}")
+    level = f" isolation level {isolation}" if isolation else ""
+    return Command(f"begin{level}{' read only' if read_only else ''}".encode())
+
+
+def _require_mode(conn: Connection, isolation: Isolation | None, read_only: bool) -> None:
+    with conn.cursor(row_factory=scalar_row) as cursor:
+        if read_only:
+            cursor.execute("set transaction read only")  # It lasts until the savepoint ends.
+        actual = cursor.execute("show transaction_isolation").fetchone()
+    if isolation not in (None, actual):
+        raise psycopg.ProgrammingError(
+            f"a nested block cannot be {isolation} inside a transaction that is {actual}:"
+            " give the isolation level to the outermost block."
+        )
+
+
+def _require_no_open_transaction(conn: Connection) -> None:
+    if conn.in_transaction:
+        raise psycopg.ProgrammingError(
+            "a transaction was left open and has been rolled back: in place of BEGIN, use"
+            " `with db.transaction():`."
+        )
+
+
+@contextmanager
+def _joined(conn: Connection, settings: Mapping[str, str]) -> Iterator[None]:
+    """Make a held connection ready for one statement under `settings`."""
+    if settings and conn.autocommit and not conn.in_transaction:
+        with nested_block(conn), _temporarily(conn, settings):
+            yield
+    else:
+        with _temporarily(conn, settings):
+            yield
+
+
+@contextmanager
+def _temporarily(conn: Connection, settings: Mapping[str, str]) -> Iterator[None]:
+    """Change settings for a part of a transaction."""
+    outer = conn.local_settings
+    if settings.items() <= outer.items():
+        yield
+        return
+    reads = ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in settings)
+    before = first_row(conn.run([Command(f"select {reads}".encode()), set_local(settings)])[0])
+    conn.local_settings = {**outer, **settings}
+    try:
+        yield
+    finally:
+        conn.local_settings = outer
+        # After a failed statement it is the rollback that restores them.
+        if conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+            values = [None if value is None else value.decode() for value in before]
+            conn.run([set_local(dict(zip(settings, values, strict=True)))])

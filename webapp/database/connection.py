@@ -1,0 +1,184 @@
+"""A pooled connection: how its transactions begin and end, and how its session is wiped."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from webapp.database.connect import is_behind_pooler
+from webapp.database.pipeline import Command, Pipeline, set_local
+from webapp.database.timing import TimedCursor
+from webapp.settings import Settings
+
+BEGIN = Command(b"begin")
+COMMIT = Command(b"commit")
+ROLLBACK = Command(b"rollback")
+
+# With the two commands that restore settings, this is DISCARD ALL less the prepared statements.
+_DROP_SESSION_OBJECTS = [
+    Command(sql) for sql in (b"close all", b"unlisten *", b"discard temp", b"discard sequences")
+]
+# How much longer than the statement timeout a server may stay silent before it is given up.
+_SILENCE_SECONDS = 5
+_IDLE_TOO_LONG = "25P03"
+
+
+class Connection(psycopg.Connection[Any]):
+    """A psycopg connection that leaves nothing behind for the next borrower."""
+
+    behind_pooler: bool
+    wire: Pipeline
+    is_clean = True
+    needs_discard = False
+    # Those of the open transaction's settings that Headwater made, such as an identity.
+    local_settings: Mapping[str, str] = MappingProxyType({})
+    borrowed_at = 0.0
+    borrowed_by = ""
+
+    def configure(self, settings: Settings) -> None:
+        self.autocommit = True
+        self.behind_pooler = is_behind_pooler(self)
+        self.wire = Pipeline(self.pgconn, prepare=not self.behind_pooler)
+        timeouts = {
+            "statement_timeout": str(settings.pg_statement_timeout_ms),
+            "idle_in_transaction_session_timeout": str(settings.pg_idle_in_transaction_timeout_ms),
+        }
+        self._patience = None
+        if settings.pg_statement_timeout_ms:
+            self._patience = settings.pg_statement_timeout_ms / 1000 + _SILENCE_SECONDS
+        # A pooler shares its sessions with other programs, so there the timeouts are set in each
+        # transaction, and what the pooler itself set for us has to be set again.
+        self._transaction_setup = [set_local(timeouts)] if self.behind_pooler else []
+        announced = ("application_name", "client_encoding")
+        session = {name: self.info.parameter_status(name) or "" for name in announced}
+        self._restore_settings = _restore_commands(session if self.behind_pooler else timeouts)
+        self._wipe = self._restore_settings + _DROP_SESSION_OBJECTS
+        self.wire.run(self._restore_settings, self._patience)
+        self._restore_client_defaults()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.pgconn.transaction_status != TransactionStatus.IDLE
+
+    def run(self, commands: Sequence[Command]) -> list[PGresult]:
+        """Run commands in the transaction that is open."""
+        with self.lock:
+            return self.wire.run(commands)
+
+    def begin(self, begin: Command = BEGIN, settings: Mapping[str, str] | None = None) -> None:
+        setup = [set_local(settings)] if settings else []
+        self.wire.run([begin, *self._transaction_setup, *setup], self._patience)
+        self.local_settings = settings or {}
+
+    def commit(self) -> None:
+        super().commit()
+        self._continue_block()
+
+    def rollback(self) -> None:
+        super().rollback()
+        self._continue_block()
+
+    def _continue_block(self) -> None:
+        """After a commit in mid-block, the rest is a transaction again, under the same identity."""
+        if not self.autocommit:
+            self.begin(BEGIN, self.local_settings)
+
+    def commit_and_wipe(self) -> None:
+        """Commit in one message with the wipe, which a pooler then sends to the same session."""
+        self.require_unfailed()
+        self._commit([], 0, None)
+
+    def run_and_commit(self, commands: Sequence[Command], *, read_only: bool) -> list[PGresult]:
+        """Run commands as a transaction of their own, and wipe the session, in one round trip."""
+        if not read_only:
+            before = [BEGIN, *self._transaction_setup]
+            return self._commit([*before, *commands], len(before), self._patience)
+        # A read needs no BEGIN: the pipeline is a transaction, which `commands` make read-only.
+        setup = self._transaction_setup
+        results = self.wire.run([*setup, *commands, *self._restore_settings], self._patience)
+        self.is_clean = True
+        return results[len(setup) : len(setup) + len(commands)]
+
+    def note_prepared_changed(self) -> None:
+        """The borrower has prepared a statement, or may have deallocated ours."""
+        self.wire.forget_prepared()
+        self.needs_discard = True
+
+    def require_unfailed(self) -> None:
+        """PostgreSQL answers COMMIT of a failed transaction with a silent rollback."""
+        if self.closed:
+            raise psycopg.OperationalError("the connection was lost: nothing was committed")
+        if self.pgconn.transaction_status == TransactionStatus.INERROR:
+            raise psycopg.errors.InFailedSqlTransaction(
+                "a statement in this block failed and its error was caught, so the block was"
+                " rolled back. To carry on after an error, put the statement in a nested block."
+            )
+
+    def wipe(self) -> None:
+        """Roll back, and undo whatever the borrower did to the session. Failing that, close."""
+        if self.closed:
+            return
+        try:
+            if self.needs_discard:
+                self._discard()
+            elif self.in_transaction:
+                self.wire.run([ROLLBACK, *self._wipe], self._patience)
+            elif not self.is_clean:
+                self.wire.run(self._wipe, self._patience)
+            self._restore_client_defaults()
+        except psycopg.Error:
+            self.close()
+
+    def _commit(self, commands: list[Command], skip: int, timeout: float | None) -> list[PGresult]:
+        results, error = self.wire.attempt([*commands, COMMIT, *self._wipe], timeout)
+        self.is_clean = error is None
+        if error is None or len(results) > len(commands):  # A failed wipe undoes no commit.
+            return results[skip : len(commands)]
+        reached_commit = len(results) == len(commands) and error.sqlstate != _IDLE_TOO_LONG
+        if self.closed and (reached_commit or error.sqlstate is None):
+            raise outcome_unknown() from error
+        raise error
+
+    def _discard(self) -> None:
+        if self.in_transaction:
+            self.wire.run([ROLLBACK], self._patience)
+        self.autocommit = True
+        self.execute("discard all")
+        self.wire.run(self._restore_settings, self._patience)
+        self.needs_discard = False
+
+    def _restore_client_defaults(self) -> None:
+        self.local_settings = {}
+        if self.autocommit:
+            self.autocommit = False
+        if (self.isolation_level, self.read_only, self.deferrable) != (None, None, None):
+            self.isolation_level = self.read_only = self.deferrable = None
+        self.row_factory = psycopg.rows.tuple_row
+        self.cursor_factory = TimedCursor
+        # A statement that psycopg prepared would fail after a column is added to its result.
+        self.prepare_threshold = None
+
+    def interrupt(self) -> None:
+        """From another thread, ask the server to stop what this connection is running."""
+        with suppress(psycopg.Error):
+            self.cancel_safe(timeout=1)
+
+
+def outcome_unknown() -> psycopg.Error:
+    return psycopg.errors.TransactionResolutionUnknown(
+        "the connection was lost before PostgreSQL answered, so the work may or may not have been"
+        " committed. It was not tried again."
+    )
+
+
+def _restore_commands(settings: dict[str, str]) -> list[Command]:
+    # RESET ALL leaves out the role and the session's user. Setting one to null resets it.
+    names = ("session_authorization", "role", *settings)
+    calls = (f"pg_catalog.set_config('{name}', ${n}, false)" for n, name in enumerate(names, 1))
+    restore = f"select pg_catalog.pg_advisory_unlock_all(), {', '.join(calls)}"
+    values = [None, None, *(value.encode() for value in settings.values())]
+    return [Command(b"reset all"), Command(restore.encode(), values)]

@@ -1,0 +1,27 @@
+"""What a psycopg error means for the caller, and what of it may be logged."""
+
+import psycopg
+
+# Classes of SQLSTATE whose primary message names objects or states, but quotes no value.
+_FREE_OF_VALUES = ("08", "0A", "23", "25", "28", "3D", "3F", "40", "42", "53", "55", "57")
+_SYNTAX_ERROR = "42601"
+
+
+def is_outage(error: psycopg.Error) -> bool:
+    """Whether the database was out of reach or out of connections, whatever was asked of it."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(("08", "57P", "53300"))
+
+
+def describe_safely(error: psycopg.Error) -> str:
+    """Describe an error without the values that PostgreSQL's message and details may quote."""
+    diagnostics = error.diag
+    if diagnostics.sqlstate is None:  # Raised on our side of the connection.
+        safe = not isinstance(error, psycopg.DataError)
+        return " ".join(str(error).split()) if safe else "a value could not be converted"
+    is_users_own = diagnostics.source_function == "exec_stmt_raise"
+    state = diagnostics.sqlstate
+    if state.startswith(_FREE_OF_VALUES) and state != _SYNTAX_ERROR and not is_users_own:
+        return f"SQLSTATE {state}: {diagnostics.message_primary}"
+    return f"SQLSTATE {state} (its message may quote values, and is left out)"

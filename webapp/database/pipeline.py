@@ -1,0 +1,144 @@
+"""Several statements in one round trip, through libpq's pipeline mode.
+
+This is the path of all the SQL that Headwater writes itself. Parameters and results stay bytes,
+and a statement is prepared the first time a connection sees it.
+"""
+
+import select
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+import psycopg
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
+
+_PREPARED_PER_CONNECTION = 256
+_FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
+_SYNC = ExecStatus.PIPELINE_SYNC
+
+
+class NoAnswer(psycopg.OperationalError):
+    """The server stayed silent for too long."""
+
+
+class Command(NamedTuple):
+    """One statement with `$n` placeholders. Commands with equal `sql` and `plan` share a plan."""
+
+    sql: bytes
+    params: Sequence[bytes | None] = ()
+    plan: Hashable = None
+
+
+class Pipeline:
+    """One connection's pipeline, with the statements that are prepared on it."""
+
+    def __init__(self, pgconn: PGconn, *, prepare: bool) -> None:
+        self._pgconn = pgconn
+        self._prepare = prepare
+        self._prepared: dict[tuple[bytes, Hashable], bytes] = {}
+        self._numbers = count()
+        self._socket = select.poll()
+        self._socket.register(pgconn.socket, select.POLLIN)
+
+    def has_input(self) -> bool:
+        """An idle connection has nothing to read unless the server has ended it."""
+        return bool(self._socket.poll(0))
+
+    def forget_prepared(self) -> None:
+        self._prepared.clear()
+
+    def run(self, commands: Sequence[Command], timeout: float | None = None) -> list[PGresult]:
+        """Return each command's result, or raise the first one's error."""
+        results, error = self.attempt(commands, timeout)
+        if error:
+            raise error
+        return results
+
+    def attempt(
+        self, commands: Sequence[Command], timeout: float | None = None
+    ) -> tuple[list[PGresult], psycopg.Error | None]:
+        """Return the results up to the first failure, and that failure. Nothing runs after it.
+
+        A server that stays silent for `timeout` seconds is given up, and the connection closed.
+        """
+        results: list[PGresult] = []
+        error: psycopg.Error | None = None
+        try:
+            self._pgconn.enter_pipeline_mode()
+            expected = iter(self._send(commands, timeout))
+            while (result := self._receive(timeout)).status != _SYNC:
+                if result.status in _FAILED:
+                    error = error or psycopg.errors.error_from_result(result)
+                elif (step := next(expected)) is True:
+                    results.append(result)
+                elif step:
+                    self._prepared[step[0]] = step[1]
+            self._pgconn.exit_pipeline_mode()
+        except BaseException as broken:
+            self._pgconn.finish()  # Half a conversation cannot be resumed.
+            if not isinstance(broken, psycopg.OperationalError):
+                raise
+            error = error or broken
+        return results, error
+
+    def _send(
+        self, commands: Sequence[Command], timeout: float | None
+    ) -> list[bool | tuple[tuple[bytes, Hashable], bytes]]:
+        """Say for each message whether its result is wanted, or which statement it prepares."""
+        pgconn, prepared = self._pgconn, self._prepared
+        expected: list[bool | tuple[tuple[bytes, Hashable], bytes]] = []
+        for sql, params, plan in commands:
+            if not self._prepare:
+                pgconn.send_query_params(sql, params)
+            elif name := prepared.pop((sql, plan), None):
+                prepared[sql, plan] = name  # The most recently used come last.
+                pgconn.send_query_prepared(name, params)
+            else:
+                if len(prepared) >= _PREPARED_PER_CONNECTION:
+                    oldest = prepared.pop(next(iter(prepared)))
+                    pgconn.send_close_prepared(oldest)
+                    expected.append(False)
+                name = b"headwater_%d" % next(self._numbers)
+                pgconn.send_prepare(name, sql)
+                pgconn.send_query_prepared(name, params)
+                expected.append(((sql, plan), name))
+            expected.append(True)
+        pgconn.pipeline_sync()
+        if pgconn.flush():
+            self._socket.modify(pgconn.socket, select.POLLIN | select.POLLOUT)
+            while pgconn.flush():
+                self._wait(timeout)
+            self._socket.modify(pgconn.socket, select.POLLIN)
+        return expected
+
+    def _receive(self, timeout: float | None) -> PGresult:
+        pgconn = self._pgconn
+        for _ in range(2):  # libpq puts a None between one statement's results and the next's.
+            while pgconn.is_busy():
+                self._wait(timeout)
+            if (result := pgconn.get_result()) is not None:
+                return result
+        raise psycopg.OperationalError("the connection was lost")
+
+    def _wait(self, timeout: float | None) -> None:
+        if not self._socket.poll(None if timeout is None else timeout * 1000):
+            raise NoAnswer(f"PostgreSQL did not answer in {timeout:.0f} s")
+        self._pgconn.consume_input()
+
+
+def set_local(settings: Mapping[str, str | None]) -> Command:
+    """The command that changes `settings` until the transaction ends. None means the default."""
+    values = [None if value is None else value.encode() for value in settings.values()]
+    return Command(_set_local_sql(tuple(settings)), values)
+
+
+@lru_cache(64)
+def _set_local_sql(names: tuple[str, ...]) -> bytes:
+    calls = (f"pg_catalog.set_config('{name}', ${n}, true)" for n, name in enumerate(names, 1))
+    return f"select {', '.join(calls)}".encode()
+
+
+def first_row(result: PGresult) -> list[bytes | None]:
+    return [result.get_value(0, column) for column in range(result.nfields)]

@@ -1,0 +1,181 @@
+"""One process's connection pool."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from time import monotonic
+
+import psycopg
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from webapp.database.connect import conninfo
+from webapp.database.connection import BEGIN, Connection
+from webapp.database.pipeline import Command
+from webapp.database.timing import call_site
+from webapp.settings import Settings
+
+log = logging.getLogger("headwater.database")
+
+# psycopg_pool doubles its wait between attempts until it gives up. Giving up this soon, and
+# starting over, keeps the attempts this close together however long an outage lasts.
+_RECONNECT_SECONDS = 0.25
+_WAIT_DURING_OUTAGE_SECONDS = 0.75
+
+
+class _ThisThread(threading.local):
+    connection: Connection | None = None
+
+
+class Pool(ConnectionPool[Connection]):
+    """A `psycopg_pool.ConnectionPool` whose blocks nest, and whose connections come back clean."""
+
+    def __init__(self, settings: Settings, min_size: int, max_size: int) -> None:
+        self._settings = settings
+        self._this_thread = _ThisThread()
+        self._borrowed: set[Connection] = set()
+        self._unreachable = False
+        self._stopped = threading.Event()
+        super().__init__(
+            conninfo(settings, "pool"),
+            connection_class=Connection,
+            name=f"{settings.app_name}-{os.getpid()}",
+            min_size=min_size,
+            max_size=max_size,
+            timeout=settings.pg_connection_timeout_ms / 1000,
+            max_idle=settings.pg_idle_timeout_ms / 1000,
+            configure=self._on_connected,
+            reconnect_timeout=_RECONNECT_SECONDS,
+            reconnect_failed=lambda _: self._on_unreachable(),
+            open=True,
+        )
+        threading.Thread(target=self._report_long_holds, name="pool-watch", daemon=True).start()
+
+    @property
+    def held(self) -> Connection | None:
+        """The connection of the block that this thread is in, if any."""
+        return self._this_thread.connection
+
+    @contextmanager
+    def connection(self, timeout: float | None = None) -> Iterator[Connection]:
+        """A transaction: it commits when the block ends, and rolls back on an exception.
+
+        Inside another block it is a savepoint on the same connection, so it cannot wait for a
+        second connection while it holds the first.
+        """
+        if (conn := self.held) is not None:
+            with nested_block(conn):
+                yield conn
+        else:
+            with self.transaction(BEGIN, {}, timeout) as conn:
+                yield conn
+
+    @contextmanager
+    def transaction(
+        self, begin: Command, settings: Mapping[str, str], timeout: float | None = None
+    ) -> Iterator[Connection]:
+        """Borrow a connection for an outermost block."""
+        for is_last_try in (False, True):
+            with self.hold(timeout) as conn:
+                try:
+                    conn.begin(begin, settings)
+                except psycopg.OperationalError:
+                    if is_last_try or not conn.closed:
+                        raise
+                    continue  # It died unnoticed, and nothing has been done yet.
+                yield conn
+                conn.commit_and_wipe()
+                return
+
+    @contextmanager
+    def hold(self, timeout: float | None = None) -> Iterator[Connection]:
+        """Borrow a connection as the one that this thread's `db.` calls use."""
+        conn = self._this_thread.connection = self.getconn(timeout)
+        try:
+            yield conn
+        finally:
+            self._this_thread.connection = None
+            self.putconn(conn)
+
+    def getconn(self, timeout: float | None = None) -> Connection:
+        timeout = self.timeout if timeout is None else timeout
+        deadline = monotonic() + timeout
+        while (conn := self._wait_for_connection(timeout, deadline)).wire.has_input():
+            conn.close()
+            self.putconn(conn)
+        conn.is_clean = False
+        conn.borrowed_at, conn.borrowed_by = monotonic(), call_site()
+        self._borrowed.add(conn)
+        return conn
+
+    def putconn(self, conn: Connection) -> None:
+        self._borrowed.discard(conn)
+        try:
+            conn.wipe()
+            if conn.closed:
+                self.drain()  # Whatever ended it has probably ended the idle ones too.
+        finally:
+            super().putconn(conn)
+
+    def interrupt(self) -> None:
+        """Cancel every running statement."""
+        for conn in self._borrowed.copy():
+            conn.interrupt()
+
+    def close(self, timeout: float = 1.0) -> None:
+        self._stopped.set()
+        super().close(timeout)
+
+    def _wait_for_connection(self, timeout: float, deadline: float) -> Connection:
+        try:
+            return super().getconn(min(_WAIT_DURING_OUTAGE_SECONDS, deadline - monotonic()))
+        except PoolTimeout:
+            if self._unreachable and not self._borrowed:
+                raise PoolTimeout("PostgreSQL cannot be reached") from None
+        try:
+            return super().getconn(deadline - monotonic())
+        except PoolTimeout:
+            raise PoolTimeout(
+                f"no connection came free in {timeout:g} s:"
+                f" {len(self._borrowed)} of {self.max_size} are in use"
+            ) from None
+
+    def _on_connected(self, conn: Connection) -> None:
+        conn.configure(self._settings)
+        self._unreachable = False
+
+    def _on_unreachable(self) -> None:
+        self._unreachable = True
+        self.resize(self.min_size, self.max_size)
+
+    def _report_long_holds(self) -> None:
+        limit = self._settings.pg_held_connection_ms / 1000
+        reported: set[tuple[Connection, float]] = set()
+        while not self._stopped.wait(min(limit / 2, 1)):
+            now = monotonic()
+            holds = {(conn, conn.borrowed_at) for conn in self._borrowed.copy()}
+            overdue = {(conn, since) for conn, since in holds if now - since > limit}
+            for conn, since in overdue - reported:
+                facts = {"held_ms": round((now - since) * 1000), "borrowed_by": conn.borrowed_by}
+                log.warning("connection held too long", extra={"facts": facts})
+            reported = overdue
+
+
+@contextmanager
+def nested_block(conn: Connection, begin: Command = BEGIN) -> Iterator[None]:
+    """A block on a connection that is held already: a savepoint, or a session's transaction."""
+    if conn.autocommit and not conn.in_transaction:
+        conn.begin(begin)
+        try:
+            yield
+            conn.require_unfailed()
+        except BaseException:
+            if not conn.closed:
+                conn.rollback()
+            raise
+        conn.commit()
+        return
+    with conn.transaction():
+        yield
+        conn.require_unfailed()
