@@ -1,0 +1,1 @@
+"""Grammar and builder -> one query tree -> one SQL statement."""

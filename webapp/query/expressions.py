@@ -1,0 +1,132 @@
+"""SQL for the parts of a query that concern one row: its outputs and its conditions."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from webapp.errors import APIError
+from webapp.query.operators import IS_OPERANDS, OPERATORS
+from webapp.query.scanner import MAX_NAME_BYTES
+from webapp.query.schema import Column, Table, identifier
+from webapp.query.tree import Condition, Field, Filter, Logic, Output
+
+# Types that SQL spells with keywords, and that therefore cannot be quoted.
+_KEYWORD_TYPE = re.compile(
+    r"(small|big)?int|integer|boolean|decimal|real|float|double precision|char"
+    r"|(character|bit)( varying)?|time(stamp)? with(out)? time zone"
+)
+
+
+class Placeholders:
+    """Numbers a statement's parameters, and later picks their values from a request's."""
+
+    def __init__(self, spell: Callable[[int], str] = "${}".format) -> None:
+        self._spell = spell
+        self._numbers: dict[int | tuple[str, str], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def slot(self, slot: int) -> str:
+        return self._spell(self._numbers.setdefault(slot, len(self._numbers) + 1))
+
+    def constant(self, text: str, type_name: str) -> str:
+        """A value that belongs to the query's shape, such as a JSON key."""
+        number = self._numbers.setdefault((text, type_name), len(self._numbers) + 1)
+        return f"{self._spell(number)}::{type_name}"
+
+    def values(self, request_values: Sequence[str]) -> list[str]:
+        return [request_values[s] if isinstance(s, int) else s[0] for s in self._numbers]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A table under the alias that it has in a statement."""
+
+    table: Table
+    alias: str
+    placeholders: Placeholders
+    # For each embed, the SQL that says it has a row: `documents=is.null` filters on that.
+    embed_exists: Mapping[str, str] = field(default_factory=dict)
+
+    def column(self, column: Column) -> str:
+        if column.function:
+            return f"{column.function}({self.alias})"
+        return f"{self.alias}.{identifier(column.name)}"
+
+    def field(self, field: Field) -> str:
+        column = self.table.column(field.name)
+        return self.follow(self.column(column), column.base_type, field)
+
+    def follow(self, expression: str, base_type: str, field: Field) -> str:
+        """Apply a field's JSON path to the SQL of its column."""
+        if field.path and base_type not in ("json", "jsonb"):
+            expression = f"to_jsonb({expression})"
+        for arrow, key in field.path:
+            type_name = "int" if isinstance(key, int) else "text"
+            expression += f"{arrow}{self.placeholders.constant(str(key), type_name)}"
+        return f"({expression})" if field.path else expression
+
+    def expand(self, output: Output) -> list[Output]:
+        """Spell out `*`, so that a prepared statement's columns never change under it."""
+        if output.field == Field("*"):
+            return [Output(Field(name)) for name in self.table.columns]
+        return [output]
+
+    def output(self, output: Output) -> str:
+        """An output's value, before any aggregate."""
+        assert output.field
+        expression = self.field(output.field)
+        to_json = self.table.column(output.field.name).to_json
+        if to_json and not output.field.path and not output.aggregate:
+            expression = f"{to_json}({expression})"
+        return cast(expression, output.cast)
+
+    def condition(self, condition: Condition) -> str:
+        if isinstance(condition, Logic):
+            terms = f" {condition.operator} ".join(map(self.condition, condition.terms))
+            return f"not ({terms})" if condition.negated else f"({terms})"
+        comparison = self._comparison(condition)
+        return f"not ({comparison})" if condition.test.negated else comparison
+
+    def _comparison(self, filter: Filter) -> str:
+        field, (name, _, modifier), slot = filter
+        if slot is None:
+            exists = None if field.path else self.embed_exists.get(field.name)
+            if exists and modifier in ("null", "not_null"):
+                return f"not {exists}" if modifier == "null" else exists
+            return f"{self.field(field)} is {IS_OPERANDS[modifier or '']}"
+        operator, column = OPERATORS[name], self.table.column(field.name)
+        left, right = self.field(field), self.placeholders.slot(slot)
+        if operator.to_tsquery:
+            language = f"{self.placeholders.constant(modifier, 'regconfig')}, " if modifier else ""
+            if field.path or column.base_type != "tsvector":
+                left = f"to_tsvector({language}{left})"
+            return f"{left} @@ {operator.to_tsquery}({language}{right})"
+        from_text = None if field.path or operator.star_is_wildcard else column.from_text
+        if quantifier := "any" if name == "in" else modifier:
+            if from_text:
+                right = f"select {from_text}(item) from unnest({right}::text[]) item"
+            return f"{left} {operator.sql} {quantifier}({right})"
+        return f"{left} {operator.sql} {f'{from_text}({right}::text)' if from_text else right}"
+
+
+def cast(expression: str, type_name: str | None) -> str:
+    if type_name is None:
+        return expression
+    element = type_name.removesuffix("[]").lower()
+    spelled = element if _KEYWORD_TYPE.fullmatch(element) else identifier(element)
+    return f"{expression}::{spelled}{'[]' if type_name.endswith('[]') else ''}"
+
+
+def labelled(expression: str, key: str) -> str:
+    """`expression as "key"`."""
+    if not key or len(key.encode()) > MAX_NAME_BYTES:
+        raise APIError(
+            400,
+            "PGRST100",
+            f"A key of the result must have 1 to {MAX_NAME_BYTES} bytes",
+            hint="Give it another name, as in select=name:column.",
+        )
+    label = identifier(key)
+    return expression if expression.endswith(f".{label}") else f"{expression} as {label}"
