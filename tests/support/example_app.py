@@ -1,0 +1,41 @@
+"""An app as a user would write it, for tests that run real gunicorn."""
+
+import os
+import time
+
+from flask import Flask, request
+
+from webapp import Headwater, db
+
+app = Flask(__name__)
+Headwater(app)
+
+if os.environ.get("QUERY_AT_IMPORT"):
+    db.query("select 1")
+
+
+@app.get("/whoami")
+def whoami():
+    return {"worker": os.getpid(), "backend": db.query_value("select pg_backend_pid()")}
+
+
+@app.post("/notes")
+def add_note():
+    with db.pool.connection() as conn:
+        conn.execute("insert into notes (body) values (%s)", [request.json["body"]])
+        time.sleep(request.json.get("pause", 0))
+        if request.json.get("fail"):
+            raise RuntimeError("after the insert")
+    return {}, 201
+
+
+@app.get("/sleep/<float:seconds>")
+def sleep(seconds):
+    db.query("select pg_sleep(%s)", [seconds])
+    return {}
+
+
+@app.after_request
+def late_refusal(response):
+    response.headers["X-Worker"] = os.getpid()
+    return app.response_class("no", 403) if "X-Refuse" in request.headers else response

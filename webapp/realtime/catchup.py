@@ -1,0 +1,155 @@
+"""Serves the streams that are behind the live feed: resumed, stalled, slow or out of date."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection
+
+import psycopg
+
+from webapp.database.failures import is_outage
+from webapp.errors import APIError
+from webapp.realtime import access, frames, log
+from webapp.realtime.delivery import deliver
+from webapp.realtime.feeds import Feeds
+from webapp.realtime.position import Position
+from webapp.realtime.router import Router
+from webapp.realtime.session import Session, borrowed_session
+from webapp.realtime.stream import Stream
+from webapp.realtime.subscription import Subscription, TableSubscription, subscribe_to_table
+
+logger = logging.getLogger("headwater.realtime")
+
+# How long one plan's checks may keep other streams waiting, and how long slow ones may take.
+PROMPT_MS = 200
+PATIENT_MS = 5000
+_IDLE_SECONDS = 0.05
+
+
+class Lane:
+    """A thread that reads the log for its streams, each from its own place."""
+
+    def __init__(
+        self,
+        name: str,
+        budget_ms: int,
+        live_position: Callable[[], Position | None],
+        destination: Callable[[Stream, "Lane"], Callable[[Stream], None] | None],
+    ) -> None:
+        """`destination` gives the way to move a stream, if it now belongs elsewhere."""
+        self._budget_ms = budget_ms
+        self._live_position = live_position
+        self._destination = destination
+        self._streams: set[Stream] = set()
+        self._wake = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._streams
+
+    @property
+    def relids(self) -> set[int]:
+        return Router(self._streams.copy()).relids
+
+    def add(self, stream: Stream) -> None:
+        self._streams.add(stream)
+        self._wake.set()
+
+    def notice_progress(self) -> None:
+        if self._streams:
+            self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        while not self._stopped:
+            self._wake.clear()
+            try:
+                is_busy = self._round()
+            except Exception as error:
+                is_busy = False
+                if not (isinstance(error, psycopg.Error) and is_outage(error)):
+                    logger.exception("catching up failed, and its streams will reconnect")
+                    for stream in self._streams.copy():
+                        stream.end()
+            if not is_busy:
+                self._wake.wait(_IDLE_SECONDS if self._streams else None)
+
+    def _round(self) -> bool:
+        """Give every stream that is behind, and has room, one more page."""
+        live = self._live_position()
+        waiting = []
+        for stream in self._streams.copy():
+            is_behind = live and stream.position and stream.position < live
+            if stream.is_ended:
+                self._streams.remove(stream)
+            elif move := self._destination(stream, self):
+                self._streams.remove(stream)  # First, as its new owner may send it straight back.
+                move(stream)
+            elif (is_behind or stream.is_outdated) and not (stream.is_full or stream.is_expired):
+                waiting.append(stream)
+        is_busy = bool(waiting)
+        while waiting and not self._stopped:
+            with borrowed_session() as session:
+                waiting = step(session, waiting, self._budget_ms)
+        return is_busy
+
+
+def step(session: Session, streams: Collection[Stream], budget_ms: int) -> list[Stream]:
+    """Deliver the page that the furthest behind needs. Returns the streams that are past it."""
+    start = min(stream.position for stream in streams if stream.position)
+    _refresh(session, streams)
+    page = log.read(session, start, Router(streams).sources)
+    if page is None:
+        for stream in streams:
+            stream.has_gap = stream.position == start
+        return [stream for stream in streams if not stream.has_gap]
+    ahead = [s for s in streams if s.position and s.position >= page.end and s.position > start]
+    router = Router(set(streams).difference(ahead))
+    # If they are still current after the read, a row of another shape is simply too old.
+    is_refreshed = not access.outdated(session, router.tables)
+    feeds = Feeds(session, router, page, budget_ms, is_refreshed=is_refreshed)
+    if budget_ms == PATIENT_MS:
+        feeds.give_up_on_slow(page)
+    held_back = deliver(feeds, router, page)
+    for stream in router.streams:
+        stream.saw_newest = not (page.has_more or stream in held_back)
+        if stream not in held_back:
+            stream.advance(page.end)
+    return ahead
+
+
+def _refresh(session: Session, streams: Collection[Stream]) -> None:
+    """Compile again each subscription whose table, policies or grants have changed."""
+    outdated = access.outdated(session, Router(streams).tables)
+    for stream in streams:
+        stream.is_outdated = False
+        if outdated:
+            stream.subscriptions = tuple(
+                _recompiled(session, stream, each)
+                if isinstance(each, TableSubscription) and each.plan.access in outdated
+                else each
+                for each in stream.subscriptions
+            )
+
+
+def _recompiled(session: Session, stream: Stream, old: TableSubscription) -> Subscription:
+    assert stream.position
+    try:
+        new = subscribe_to_table(session, old.request, stream.identity)
+    except (APIError, psycopg.Error):
+        if session.conn.closed:
+            raise
+        # When the client comes back, it is told why it cannot subscribe.
+        stream.end(frames.reset(old, stream.position, "table"))
+        return Subscription(old.label)
+    before, after = old.plan.access, new.plan.access
+    # A new shape of the same table has its own `reset`, at its place in the log.
+    if before.shape == after.shape or before.table.oid != after.table.oid:
+        stream.send(frames.reset(new, stream.position, "access"))
+    return new

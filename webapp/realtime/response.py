@@ -1,0 +1,88 @@
+"""Opens a stream for the current request, and makes the Flask response that carries it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import psycopg
+from flask import Response, request
+
+from webapp.auth.identity import Identity
+from webapp.errors import APIError
+from webapp.query.errors import api_error
+from webapp.realtime import handoff, log, service
+from webapp.realtime.position import Position
+from webapp.realtime.session import borrowed_session
+from webapp.realtime.stream import Stream
+from webapp.realtime.subscription import TableRequest, subscribe_to_table, subscribe_to_topic
+
+MAX_SUBSCRIPTIONS = 100
+
+_HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+
+
+def stream_response(
+    tables: Sequence[TableRequest],
+    topics: Sequence[str],
+    *,
+    identity: Identity | None,
+    user_id: str | None,
+    expires_at: float | None,
+    rejoins_on_reset: bool,
+) -> Response:
+    """Whatever can be refused is refused here, with a status, before the stream begins."""
+    if not 0 < len(tables) + len(topics) <= MAX_SUBSCRIPTIONS:
+        raise APIError(
+            400,
+            "HW104",
+            f"A stream has 1 to {MAX_SUBSCRIPTIONS} subscriptions",
+            hint="Name each with sub=<table>?<filters> or sub=topic:<name>, URL-encoded.",
+        )
+    running = service.start()
+    if len(running.hub) >= running.max_streams:
+        raise _full(f"This worker has its {running.max_streams} streams", "Raise LIVE_MAX_STREAMS.")
+    event_id = request.headers.get("Last-Event-ID") or request.args.get("last_event_id")
+    position = Position.parse(event_id or "")
+    try:
+        with borrowed_session() as session:
+            subscriptions = [subscribe_to_table(session, table, identity) for table in tables]
+            if position and not log.can_resume(session, position, user_id):
+                position = None
+    except psycopg.Error as error:
+        raise api_error(error) from error
+    stream = Stream(
+        [*subscriptions, *(subscribe_to_topic(topic, user_id) for topic in topics)],
+        identity=identity,
+        user_id=user_id,
+        expires_at=expires_at,
+        rejoins_on_reset=rejoins_on_reset,
+    )
+    stream.position, stream.has_gap = position, bool(event_id and not position)
+
+    if handoff.can_take_socket(request.environ):
+        return _event_stream(_hand_over(running, stream, request.environ))
+    if not running.relay_slots.acquire(blocking=False):
+        raise _full(
+            "Here each stream holds a thread, and there is none to spare",
+            "Run under gunicorn with TLS and HTTP/2 ended at a proxy, or give it more threads.",
+        )
+    response = _event_stream(running.hub.relay(stream))
+    response.call_on_close(running.relay_slots.release)
+    return response
+
+
+def _hand_over(
+    running: service.Service, stream: Stream, environ: Mapping[str, Any]
+) -> Iterator[bytes]:
+    # As the body, this runs only once every after_request hook has let the response through.
+    yield b""  # Makes gunicorn send the headers.
+    running.hub.adopt(stream, handoff.take_socket(environ), chunked=handoff.is_chunked(environ))
+
+
+def _event_stream(body: Iterator[bytes]) -> Response:
+    response = Response(body, headers=_HEADERS, mimetype="text/event-stream")
+    response.implicit_sequence_conversion = False  # A hook that reads the body would wait for ever.
+    return response
+
+
+def _full(message: str, hint: str) -> APIError:
+    return APIError(503, "HW105", message, hint=hint, headers={"Retry-After": "5"})

@@ -1,0 +1,83 @@
+"""The threads that serve this process's streams, started and stopped together."""
+
+import os
+import resource
+import threading
+from contextlib import suppress
+
+from webapp.realtime.bus import Bus
+from webapp.realtime.hub import Hub
+from webapp.realtime.pruning import prune_until
+from webapp.settings import Settings, current_settings
+
+# Left for requests, the pool and files, however many streams there are.
+_SPARE_DESCRIPTORS = 1200
+# A server that starts a thread for each request, such as `flask run`, has no count to stay under.
+_UNCOUNTED_THREADS = 101
+
+
+class Service:
+    def __init__(self, settings: Settings, request_threads: int) -> None:
+        self.bus = Bus(settings, on_reload=lambda: None)
+        self.hub = Hub(self.bus, settings.live_heartbeat_ms / 1000)
+        self.max_streams = _descriptors_for(settings.live_max_streams)
+        # Streams that hold a request thread must leave some for requests.
+        self.relay_slots = threading.Semaphore(request_threads // 2)
+        self._stopped = threading.Event()
+        threading.Thread(
+            target=prune_until,
+            args=(self._stopped, settings.live_retention_seconds),
+            name="live-prune",
+            daemon=True,
+        ).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.hub.end_all()
+        self.bus.stop()
+
+
+_service: Service | None = None
+_lock = threading.Lock()
+
+
+def start(request_threads: int = _UNCOUNTED_THREADS) -> Service:
+    """Start this process's service unless it runs. Outside gunicorn, the first stream does."""
+    global _service
+    with _lock:
+        _service = _service or Service(current_settings(), request_threads)
+        return _service
+
+
+def running() -> Service | None:
+    return _service
+
+
+def stop() -> None:
+    global _service
+    with _lock:
+        service, _service = _service, None
+    if service:
+        service.stop()
+
+
+def _descriptors_for(streams: int) -> int:
+    """Raise the limit on open files to fit `streams`, and return how many do fit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = streams + _SPARE_DESCRIPTORS
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard)
+            )
+        soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return min(streams, max(soft - _SPARE_DESCRIPTORS, soft // 2))
+    return streams
+
+
+def _disown() -> None:
+    global _service, _lock
+    _service, _lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_disown)

@@ -1,0 +1,63 @@
+"""How the realtime parts talk to PostgreSQL, on the listener's connection or a borrowed one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from webapp.database import process
+from webapp.database.connection import COMMIT, ROLLBACK
+from webapp.database.pipeline import Command, Pipeline
+from webapp.query.scanner import quote
+
+# Ticks and access checks rely on each statement seeing the newest commits, whatever the default.
+BEGIN = Command(b"begin isolation level read committed")
+_PATIENCE_SECONDS = 15
+
+
+class Session:
+    def __init__(self, conn: psycopg.Connection[object], wire: Pipeline) -> None:
+        self.conn = conn
+        self._wire = wire
+
+    def transaction(self, *commands: Command, then: Sequence[Command] = ()) -> list[PGresult]:
+        """Commit `commands`, and run `then` after, in one round trip. Returns both's results."""
+        try:
+            results = self._wire.run([BEGIN, *commands, COMMIT, *then], _PATIENCE_SECONDS)
+        finally:
+            self._roll_back()
+        return results[1 : len(commands) + 1] + results[len(commands) + 2 :]
+
+    @contextmanager
+    def open_transaction(self, *commands: Command) -> Iterator[None]:
+        """Run `commands` in a transaction that stays open for the block, and is then undone."""
+        try:
+            self._wire.run([BEGIN, *commands], _PATIENCE_SECONDS)
+            yield
+        finally:
+            self._roll_back()
+
+    def value(self, sql: bytes, *params: bytes | None) -> bytes | None:
+        return self.transaction(Command(sql, params))[0].get_value(0, 0)
+
+    def _roll_back(self) -> None:
+        status = self.conn.pgconn.transaction_status
+        if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            self._wire.run([ROLLBACK], _PATIENCE_SECONDS)
+
+
+@contextmanager
+def borrowed_session() -> Iterator[Session]:
+    pool = process.current_pool()
+    if pool.held is not None:
+        raise psycopg.ProgrammingError(
+            "a stream cannot begin inside a transaction block: end the block first."
+        )
+    with pool.hold() as conn:
+        yield Session(conn, conn.wire)
+
+
+def array(items: Iterable[object]) -> bytes:
+    return ("{" + ",".join(quote(str(item)) for item in items) + "}").encode()
