@@ -1,1 +1,22 @@
 """Headwater turns a plain PostgreSQL database into a live backend."""
+
+from webapp.app import Headwater, create_app
+from webapp.auth.identity import Identity
+from webapp.auth.tokens import issue_token
+from webapp.database.adapter import Adapter
+from webapp.database.rows import camel_case
+from webapp.errors import APIError
+from webapp.settings import current_settings
+
+db = Adapter()
+
+__all__ = [
+    "APIError",
+    "Headwater",
+    "Identity",
+    "camel_case",
+    "create_app",
+    "current_settings",
+    "db",
+    "issue_token",
+]

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from webapp import issue_token
+from webapp import current_settings, issue_token
 from webapp.demo.errors import Unavailable
 from webapp.demo.visitors import repository
-from webapp.settings import current_settings
 
 _ROLE = "authenticated"
 _TOKEN_LIFETIME_SECONDS = 600

@@ -1,0 +1,41 @@
+"""A server's life: the master checks and migrates, and each worker has a pool of its own."""
+
+from typing import Any
+
+from webapp import lifecycle
+from webapp.database.process import close_pool, open_pool
+
+_settings = lifecycle.settings()
+
+wsgi_app = "wsgi:app"
+bind = f"0.0.0.0:{_settings.port}" if _settings.port else "127.0.0.1:8000"
+workers = _settings.web_concurrency
+threads = 4  # With `--threads 1` the workers are gunicorn's sync ones.
+graceful_timeout = 24  # Heroku kills at 30 s.
+keepalive = (
+    95  # Longer than a router keeps its side (Heroku: 90 s), so it never reuses a closed one.
+)
+limit_request_line = 8190
+# The default format has the query string, and with it the values in filters.
+access_log_format = '%(h)s "%(m)s %(U)s" %(s)s %(B)s %(M)sms'
+control_socket_disable = True
+
+
+def on_starting(server: Any) -> None:
+    lifecycle.check_and_migrate()
+
+
+def pre_fork(server: Any, worker: Any) -> None:
+    close_pool()  # Under --preload, importing the app may have opened one in the master.
+
+
+def post_fork(server: Any, worker: Any) -> None:
+    # It warms up in the background, so a worker that starts during an outage waits that out.
+    open_pool(default_max=worker.cfg.threads + 1)
+    lifecycle.start_streams(worker.cfg.threads)
+    lifecycle.wind_down_when(lambda: not worker.alive, worker.cfg.graceful_timeout)
+
+
+def worker_exit(server: Any, worker: Any) -> None:
+    lifecycle.stop_streams()
+    close_pool()

@@ -1,0 +1,55 @@
+"""Adds Headwater to a Flask app."""
+
+import json
+import logging
+
+import psycopg
+from flask import Flask, Response
+
+from webapp import health
+from webapp.database.failures import describe_safely, is_outage
+from webapp.errors import APIError
+from webapp.logs import configure_logging, hide_values
+from webapp.query.errors import api_error
+from webapp.realtime import routes as realtime
+from webapp.settings import current_settings
+
+log = logging.getLogger("headwater")
+
+
+class Headwater:
+    """The Flask extension. It opens no connection, so an app may be imported before a fork."""
+
+    def __init__(self, app: Flask | None = None) -> None:
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        configure_logging()
+        app.extensions["headwater"] = self
+        app.logger.addFilter(hide_values)
+        app.register_blueprint(health.blueprint)
+        app.register_blueprint(realtime.blueprint)
+        app.register_error_handler(APIError, _refusal)
+        app.register_error_handler(psycopg.OperationalError, _operational_error)
+        if current_settings().headwater_demo:
+            from webapp import demo
+
+            demo.install(app)
+
+
+def create_app() -> Flask:
+    app = Flask("webapp", static_folder=None)
+    Headwater(app)
+    return app
+
+
+def _refusal(error: APIError) -> Response:
+    return Response(json.dumps(error.json()), error.status, error.headers, "application/json")
+
+
+def _operational_error(error: psycopg.OperationalError) -> Response:
+    if not is_outage(error):
+        raise error  # To Flask it is an unhandled error like any other.
+    log.warning("request refused", extra={"facts": {"cause": describe_safely(error)}})
+    return _refusal(api_error(error))

@@ -1,0 +1,23 @@
+"""/healthz and /readyz, for a load balancer or an orchestrator."""
+
+import os
+
+from flask import Blueprint
+
+from webapp.database.adapter import Adapter
+from webapp.realtime import service
+
+blueprint = Blueprint("headwater_health", __name__)
+
+
+@blueprint.get("/healthz")
+def alive() -> dict[str, object]:
+    """Needs no database, so that an outage does not get every process restarted."""
+    return {"status": "ok", "worker": os.getpid()}
+
+
+@blueprint.get("/readyz")
+def ready() -> dict[str, object]:
+    Adapter().run_compiled(b"select", (), name="readyz", read_only=True)
+    live = service.running()
+    return {"status": "ok", "live": live.bus.state if live else "not started"}
