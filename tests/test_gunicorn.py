@@ -59,12 +59,23 @@ def test_an_exception_in_a_handlers_block_undoes_its_writes(serve, notes):
     assert notes() == ["kept"]
 
 
+def test_a_block_left_open_does_not_capture_the_next_request(serve, notes):
+    server = serve(app=APP, args=["--threads=1"])
+    for body in "ab":
+        assert server.get("/export").status == 200
+        assert server.post("/notes", json={"body": body}).status == 201
+    assert notes() == ["a", "b"]
+    assert "outlived its request" in server.log()
+
+
 def test_values_stay_out_of_the_log(serve):
     server = serve(app=APP, args=["--access-logfile=-"])
     statuses = [server.post("/notes?q=hunter2", json={"body": "hunter2"}).status for _ in range(2)]
     assert statuses == [201, 500]
     wait_until(lambda: '"POST /notes" 500' in server.log())
     assert "23505" in server.log()
+    assert server.get("/broken-body?q=hunter2").status == 500
+    wait_until(lambda: "22P02" in server.log())
     assert "hunter2" not in server.log()
 
 
@@ -90,6 +101,8 @@ def test_an_exhausted_pool_answers_503(serve, sql):
         ),
         (lambda url: {"DATABASE_URL": url.replace("test_", "none_")}, "create the database"),
         (lambda url: {"DATABASE_URL": "mysql://me:hunter2@localhost"}, "a URL like postgres://"),
+        (lambda url: {"DATABASE_URL": url + "?connect_timeout=x"}, "correct that parameter"),
+        (lambda url: {"ANON_ROLE": "none"}, "not a role"),
         (lambda url: {"PG_POOL_MAX": "ten"}, "PG_POOL_MAX='ten' is not valid.*whole number"),
         (lambda url: {"JWT_SECRET": "hunter2"}, "JWT_SECRET is not valid.*32"),
     ],

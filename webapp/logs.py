@@ -30,6 +30,8 @@ def configure_logging() -> None:
 
 def hide_values(record: logging.LogRecord) -> bool:
     """A logging filter that rewrites any traceback with a database error in it."""
+    if str(record.msg).startswith("Error handling request") and isinstance(record.args, tuple):
+        record.args = tuple(str(part).partition("?")[0] for part in record.args)  # gunicorn's.
     if record.exc_info and (error := record.exc_info[1]):
         chain = _chain(error)
         if any(isinstance(link, psycopg.Error) for link in chain):
@@ -42,6 +44,8 @@ def _chain(error: BaseException | None) -> list[BaseException]:
     chain = []
     while error is not None and error not in chain:
         chain.append(error)
+        if isinstance(error, BaseExceptionGroup):
+            chain += [link for member in error.exceptions for link in _chain(member)]
         error = error.__cause__ or error.__context__
     return chain
 

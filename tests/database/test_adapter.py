@@ -198,6 +198,7 @@ LITTER = [
     "listen somewhere",
     "declare kept cursor with hold for select 1",
     "prepare mine as select 1",
+    "select 1; prepare second as select 1",
     "deallocate all",
     "set session characteristics as transaction read only",
     "set role authenticated",
@@ -222,6 +223,7 @@ def alone(statement):
 def in_a_bare_block(statement):
     with db.pool.connection() as conn:
         conn.row_factory = psycopg.rows.dict_row
+        conn.adapters.register_loader("int8", psycopg.types.string.TextLoader)
         conn.execute(statement)
 
 
@@ -260,13 +262,53 @@ def test_an_identity_lasts_as_long_as_its_call_or_block():
             assert db.query_value(WHO) == alice
         assert db.query_value(WHO) == "app_owner "
     with db.as_user(ALICE).session() as session:
-        assert session.query_value(WHO) == alice
+        assert session.query_value(WHO) == db.query_value(WHO) == alice
+        with db.transaction() as tx:
+            assert tx.connection.execute(WHO).fetchone() == (alice,)
+    assert db.query_value(WHO) == "app_owner "
+    with db.transaction(), pytest.raises(psycopg.ProgrammingError, match="not that user's"):
+        db.as_user(ALICE).connection.execute(WHO)
 
 
 def test_an_identity_outlasts_a_commit_in_mid_block():
-    with db.as_user(ALICE).transaction() as tx:
+    with db.as_user(ALICE).transaction("serializable") as tx:
         tx.connection.commit()
+        assert tx.query_value("show transaction_isolation") == "serializable"
         assert tx.connection.execute("select current_user").fetchone() == ("authenticated",)
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback", "select 1; commit; begin"])
+def test_sql_cannot_end_the_block_and_shed_its_identity(ending):
+    def work():
+        with db.as_user(ALICE).transaction() as tx:
+            with pytest.raises(psycopg.ProgrammingError, match="ended the transaction"):
+                tx.execute(ending)
+            tx.query_value("select current_user")
+
+    with pytest.raises(psycopg.OperationalError):
+        work()
+
+
+def numbers(count):
+    with db.cursor("select generate_series(1, %s) as n", [count], batch=1) as rows:
+        yield from rows
+
+
+def test_breaking_out_of_a_generators_cursor_keeps_the_loops_writes(notes):
+    for row in numbers(5):
+        add(row["n"])
+        break
+    assert notes() == [1]
+
+
+def test_a_generator_that_outlives_its_outer_block_cannot_touch_a_later_one(notes):
+    inner = numbers(5)
+    assert len(list(zip(numbers(2), inner, strict=False))) == 2
+    with db.transaction():
+        add(1)
+        with pytest.raises(psycopg.OperationalError):
+            list(inner)
+    assert notes() == [1]
 
 
 def test_no_identity_can_mean_the_owner():

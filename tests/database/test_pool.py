@@ -35,6 +35,7 @@ def test_a_slow_statement_is_logged_without_its_values(configure, caplog):
     [
         "insert into users values (%s), (%s)",
         "select (%s || %s)::int",
+        "select %s::regconfig, %s",
         "select complain(%s || %s)",
     ],
 )
@@ -49,9 +50,9 @@ def test_a_traceback_keeps_the_sqlstate_and_drops_the_values(configure, statemen
             db.execute(statement, [secret, secret])
         except psycopg.Error as error:
             sqlstate = error.sqlstate
-            raise RuntimeError(str(error)) from error
-    except RuntimeError as error:
-        record = logging.makeLogRecord({"exc_info": (RuntimeError, error, error.__traceback__)})
+            raise ExceptionGroup("jobs", [RuntimeError(str(error)), error]) from None
+    except ExceptionGroup as error:
+        record = logging.makeLogRecord({"exc_info": (type(error), error, error.__traceback__)})
     assert secret in logging.Formatter().format(record)
     hide_values(record)
     shown = logging.Formatter().format(record)

@@ -35,6 +35,21 @@ def sleep(seconds):
     return {}
 
 
+@app.get("/export")
+def export():
+    def rows():
+        with db.cursor("select generate_series(1, 10)") as cursor:
+            yield from cursor
+
+    app.config["still_referenced"] = unfinished = rows()
+    return next(unfinished)
+
+
+@app.get("/broken-body")
+def broken_body():
+    return (db.query_value("select %s::int", [value]) for value in [request.args["q"]])
+
+
 @app.after_request
 def late_refusal(response):
     response.headers["X-Worker"] = os.getpid()

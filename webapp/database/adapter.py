@@ -7,21 +7,22 @@ gives the connection back.
 import random
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, Literal, Self, TypeVar, get_args, overload
+from typing import Any, Literal, Self, TypeVar, cast, get_args, overload
 
 import psycopg
 from psycopg.abc import Params, QueryNoTemplate
+from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.rows import RowFactory, scalar_row, tuple_row
 
 from webapp.auth.identity import Identity
 from webapp.database import process
 from webapp.database.connection import BEGIN, Connection, outcome_unknown
-from webapp.database.pipeline import Command, NoAnswer, first_row, set_local
-from webapp.database.pool import Pool, nested_block
+from webapp.database.pipeline import Command, NoAnswer, first_row, set_config
+from webapp.database.pool import Hold, Pool, nested_block
 from webapp.database.rows import row_factory
 from webapp.database.timing import TimedCursor, record, timed
 
@@ -33,9 +34,8 @@ _CONFLICTS = ("40001", "40P01")  # Serialization failure and deadlock.
 _cursor_numbers = count()
 
 
-@dataclass
-class _Block:
-    connection: Connection | None  # None once the block has ended.
+class _Undo(Exception):
+    """Leaves a block so that it rolls back."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Adapter:
     """Runs SQL on this process's pool. It is immutable, so threads may share one."""
 
     identity: Identity | None = None
-    _block: _Block | None = None
+    _block: Hold | None = None
 
     @property
     def pool(self) -> Pool:
@@ -54,13 +54,25 @@ class Adapter:
         """The psycopg connection of the current block, for COPY and the like."""
         if (conn := self._held()) is None:
             raise psycopg.ProgrammingError("there is a connection only inside a block")
+        if self.identity and not self.identity.settings.items() <= conn.local_settings.items():
+            raise psycopg.ProgrammingError("this block is not that user's: begin one as them")
         return conn
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether this is in a transaction that an error has aborted."""
+        conn = self._held()
+        return conn is not None and conn.pgconn.transaction_status == TransactionStatus.INERROR
 
     def as_user(self, identity: Identity) -> Self:
         """The same calls under `identity`'s role and claims, and so under its policies."""
         if not isinstance(identity, Identity):
             raise TypeError("as_user() takes an Identity, such as Identity('authenticated', {...})")
         return replace(self, identity=identity)
+
+    def without_identity(self) -> "Adapter":
+        """The same block, if any, with no role of its own."""
+        return Adapter(None, self._block)
 
     @overload
     def query(
@@ -128,7 +140,7 @@ class Adapter:
         begin = _begin_command(isolation, read_only)
         settings = self.identity.settings if self.identity else {}
         if (held := self._held()) is None:
-            with self.pool.transaction(begin, settings) as conn, self._bound_to(conn) as block:
+            with self.pool.transaction(begin, settings) as (conn, _), self._bound_to(conn) as block:
                 yield block
             return
         with nested_block(held, begin), _temporarily(held, settings), self._bound_to(held) as block:
@@ -144,7 +156,7 @@ class Adapter:
         attempts: int = 10,
     ) -> T:
         """Call `work(tx)` in a transaction, and again after a serialization failure or deadlock."""
-        if (held := self._held()) is not None and (held.in_transaction or not held.autocommit):
+        if (held := self._held()) is not None and not held.autocommit:
             raise psycopg.ProgrammingError(
                 "db.retry() cannot run inside a transaction, because only a whole transaction can"
                 " be tried again: move it to the outermost block."
@@ -165,7 +177,7 @@ class Adapter:
     def session(self) -> Iterator[Self]:
         """Keep one connection across transactions, for temporary tables or advisory locks."""
         if (held := self._held()) is not None:
-            with self._bound_to(held) as block:
+            with self.transaction() if self.identity else self._bound_to(held) as block:
                 yield block
             return
         with self.pool.hold() as conn, self._bound_to(conn) as block:
@@ -175,6 +187,8 @@ class Adapter:
                     " or run this process with a DATABASE_URL that goes straight to PostgreSQL."
                 )
             conn.autocommit = conn.needs_discard = True
+            if self.identity:
+                conn.set_for_session(self.identity.settings)
             yield block
             _require_no_open_transaction(conn)
 
@@ -202,7 +216,11 @@ class Adapter:
                         if len(fetched) < batch:
                             return
 
-                yield rows()
+                # A loop that breaks out of a generator has not failed: what it wrote must stay.
+                with suppress(GeneratorExit):
+                    yield rows()
+                    return
+        raise GeneratorExit
 
     def run_compiled(
         self,
@@ -213,14 +231,20 @@ class Adapter:
         read_only: bool,
         settings: Mapping[str, str] | None = None,
         plan: Hashable = None,
+        keep_if: Callable[[PGresult], bool] | None = None,
     ) -> PGresult:
-        """Run a statement of Headwater's own making. Outside a block this is one round trip."""
+        """Run a statement of Headwater's own making. Outside a block this is one round trip.
+
+        `keep_if` sees the result before it is committed. If it says no, or raises, it is undone.
+        """
         local = {**(settings or {}), **(self.identity.settings if self.identity else {})}
         # PostgreSQL plans a statement with policies again whenever its role has changed.
         command = Command(sql, params, (plan, local.get("role")))
         started = time.perf_counter()
         try:
-            if (held := self._held()) is None:
+            if keep_if:
+                result = self._run_on_approval(command, local, keep_if)
+            elif (held := self._held()) is None:
                 result = self._run_alone(command, local, read_only)
             else:
                 with _joined(held, local):
@@ -228,18 +252,29 @@ class Adapter:
         except psycopg.Error as error:
             record(name, started, 0, error)
             raise
-        record(name, started, result.ntuples, None)
+        record(name, started, _row_count(result), None)
+        return result
+
+    def _run_on_approval(
+        self, command: Command, local: dict[str, str], keep_if: Callable[[PGresult], bool]
+    ) -> PGresult:
+        with suppress(_Undo):
+            if (held := self._held()) is None:
+                with self.pool.transaction(BEGIN, local, command) as (_, results):
+                    if not keep_if(result := results[-1]):
+                        raise _Undo
+            else:
+                with nested_block(held), _temporarily(held, local):
+                    if not keep_if(result := held.run([command])[0]):
+                        raise _Undo
         return result
 
     def _run_alone(self, command: Command, local: dict[str, str], read_only: bool) -> PGresult:
-        if read_only:
-            local["transaction_read_only"] = "on"
-        commands = [set_local(local), command] if local else [command]
         pool, may_repeat = self.pool, read_only
         while True:
             conn = pool.getconn()
             try:
-                return conn.run_and_commit(commands, read_only=read_only)[-1]
+                return conn.run_and_commit(command, local, read_only)
             except psycopg.OperationalError as error:
                 if not (may_repeat and conn.closed) or isinstance(error, NoAnswer):
                     raise
@@ -250,8 +285,8 @@ class Adapter:
     def _fetch(
         self, sql: Sql, params: Params | None, rows: RowFactory[Any], name: str | None
     ) -> tuple[list[Any], int]:
-        with self._for_one_statement() as conn, TimedCursor(conn, row_factory=rows) as cursor:
-            cursor.label = name
+        with self._for_one_statement() as conn, conn.cursor(row_factory=rows) as cursor:
+            cast(TimedCursor, cursor).label = name
             cursor.execute(sql, params)
             return cursor.fetchall() if cursor.description else [], max(cursor.rowcount, 0)
 
@@ -286,11 +321,17 @@ class Adapter:
 
     @contextmanager
     def _bound_to(self, conn: Connection) -> Iterator[Self]:
-        block = _Block(conn)
+        block = Hold(conn)
         try:
             yield replace(self, _block=block)
         finally:
             block.connection = None
+
+
+def _row_count(result: PGresult) -> int:
+    """A compiled statement aggregates its rows into one, and says how many they were."""
+    is_aggregated = result.ntuples == 1 and result.nfields > 1 and result.fname(1) == b"rows"
+    return int(result.get_value(0, 1) or 0) if is_aggregated else result.ntuples
 
 
 def _only(rows: list[T]) -> T | None:
@@ -331,7 +372,7 @@ def _require_no_open_transaction(conn: Connection) -> None:
 @contextmanager
 def _joined(conn: Connection, settings: Mapping[str, str]) -> Iterator[None]:
     """Make a held connection ready for one statement under `settings`."""
-    if settings and conn.autocommit and not conn.in_transaction:
+    if conn.autocommit and not settings.items() <= conn.local_settings.items():
         with nested_block(conn), _temporarily(conn, settings):
             yield
     else:
@@ -347,13 +388,13 @@ def _temporarily(conn: Connection, settings: Mapping[str, str]) -> Iterator[None
         yield
         return
     reads = ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in settings)
-    before = first_row(conn.run([Command(f"select {reads}".encode()), set_local(settings)])[0])
+    before = first_row(conn.run([Command(f"select {reads}".encode()), set_config(settings)])[0])
     conn.local_settings = {**outer, **settings}
     try:
         yield
     finally:
         conn.local_settings = outer
         # After a failed statement it is the rollback that restores them.
-        if conn.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+        if conn.pgconn.transaction_status == TransactionStatus.INTRANS:
             values = [None if value is None else value.decode() for value in before]
-            conn.run([set_local(dict(zip(settings, values, strict=True)))])
+            conn.run([set_config(dict(zip(settings, values, strict=True)))])

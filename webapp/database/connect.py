@@ -29,6 +29,7 @@ _FIXES = (
     ('database "', "create the database, or correct its name in {url}"),
     ('role "', "correct the user name in {url}"),
     ("too many", "close other connections, or raise the server's limit"),
+    ("bad value", "correct that parameter in {url}"),
     ("invalid ", "correct that parameter in {url}"),
     ("", "check that PostgreSQL is running, and the host and port in {url}"),
 )
@@ -72,7 +73,7 @@ def connect(settings: Settings, purpose: str, *, direct: bool = False) -> psycop
         conn = psycopg.connect(
             conninfo(settings, purpose, direct=direct), autocommit=True, prepare_threshold=None
         )
-    except psycopg.OperationalError as error:
+    except psycopg.Error as error:
         raise SetupError(_explain(error, _url(settings, direct)[0])) from None
     if (major := conn.info.server_version // 10_000) < OLDEST_POSTGRESQL:
         conn.close()
@@ -114,7 +115,7 @@ def _is_this_host(host: str) -> bool:
         return host in ("", "localhost") or host.startswith(("/", "@"))
 
 
-def _explain(error: psycopg.OperationalError, url_name: str) -> str:
+def _explain(error: psycopg.Error, url_name: str) -> str:
     cause = " ".join(str(error).splitlines()[0].removeprefix("connection failed: ").split())
     fix = next(fix for sign, fix in _FIXES if sign in cause)
     return f"Cannot connect to PostgreSQL ({cause}): {fix.format(url=url_name)}."

@@ -1,16 +1,16 @@
 """A pooled connection: how its transactions begin and end, and how its session is wiped."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self, cast
 
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from webapp.database.connect import is_behind_pooler
-from webapp.database.pipeline import Command, Pipeline, set_local
+from webapp.database.pipeline import Command, Pipeline, set_config
 from webapp.database.timing import TimedCursor
 from webapp.settings import Settings
 
@@ -36,6 +36,7 @@ class Connection(psycopg.Connection[Any]):
     needs_discard = False
     # Those of the open transaction's settings that Headwater made, such as an identity.
     local_settings: Mapping[str, str] = MappingProxyType({})
+    inner_blocks = 0
     borrowed_at = 0.0
     borrowed_by = ""
 
@@ -52,7 +53,7 @@ class Connection(psycopg.Connection[Any]):
             self._patience = settings.pg_statement_timeout_ms / 1000 + _SILENCE_SECONDS
         # A pooler shares its sessions with other programs, so there the timeouts are set in each
         # transaction, and what the pooler itself set for us has to be set again.
-        self._transaction_setup = [set_local(timeouts)] if self.behind_pooler else []
+        self._transaction_setup = [set_config(timeouts)] if self.behind_pooler else []
         announced = ("application_name", "client_encoding")
         session = {name: self.info.parameter_status(name) or "" for name in announced}
         self._restore_settings = _restore_commands(session if self.behind_pooler else timeouts)
@@ -66,15 +67,42 @@ class Connection(psycopg.Connection[Any]):
 
     def run(self, commands: Sequence[Command]) -> list[PGresult]:
         """Run commands in the transaction that is open."""
+        if self.pgconn.pipeline_status:
+            raise psycopg.ProgrammingError("this call cannot be made inside conn.pipeline()")
         with self.lock:
             return self.wire.run(commands)
 
-    def begin(self, begin: Command = BEGIN, settings: Mapping[str, str] | None = None) -> None:
-        setup = [set_local(settings)] if settings else []
-        self.wire.run([begin, *self._transaction_setup, *setup], self._patience)
-        self.local_settings = settings or {}
+    def begin(
+        self, begin: Command = BEGIN, settings: Mapping[str, str] | None = None, *first: Command
+    ) -> list[PGresult]:
+        self._begin_command = begin
+        self.local_settings = settings = settings or {}
+        setup = (
+            [*self._transaction_setup, set_config(settings)]
+            if settings
+            else self._transaction_setup
+        )
+        return self.wire.run([begin, *setup, *first], self._patience_under(settings))
+
+    @contextmanager
+    def transaction_in_session(self, begin: Command) -> Iterator[None]:
+        """A transaction on a connection that is otherwise in autocommit."""
+        self.autocommit = False
+        try:
+            self.begin(begin, self.local_settings)
+            yield
+            super().commit()
+        finally:
+            if not self.closed:
+                super().rollback()
+                self.autocommit = True
+
+    def set_for_session(self, settings: Mapping[str, str]) -> None:
+        self.run([set_config(settings, for_session=True)])
+        self.local_settings = settings
 
     def commit(self) -> None:
+        self.require_unfailed()
         super().commit()
         self._continue_block()
 
@@ -85,28 +113,34 @@ class Connection(psycopg.Connection[Any]):
     def _continue_block(self) -> None:
         """After a commit in mid-block, the rest is a transaction again, under the same identity."""
         if not self.autocommit:
-            self.begin(BEGIN, self.local_settings)
+            self.begin(self._begin_command, self.local_settings)
 
     def commit_and_wipe(self) -> None:
         """Commit in one message with the wipe, which a pooler then sends to the same session."""
         self.require_unfailed()
-        self._commit([], 0, None)
+        self._commit([], None)
 
-    def run_and_commit(self, commands: Sequence[Command], *, read_only: bool) -> list[PGresult]:
-        """Run commands as a transaction of their own, and wipe the session, in one round trip."""
+    def run_and_commit(
+        self, command: Command, settings: dict[str, str], read_only: bool
+    ) -> PGresult:
+        """Run a command as a transaction of its own, and wipe the session, in one round trip."""
+        patience = self._patience_under(settings)
+        if read_only:
+            settings["transaction_read_only"] = "on"
+        commands = [
+            *self._transaction_setup,
+            *([set_config(settings)] if settings else []),
+            command,
+        ]
         if not read_only:
-            before = [BEGIN, *self._transaction_setup]
-            return self._commit([*before, *commands], len(before), self._patience)
-        # A read needs no BEGIN: the pipeline is a transaction, which `commands` make read-only.
-        setup = self._transaction_setup
-        results = self.wire.run([*setup, *commands, *self._restore_settings], self._patience)
+            return self._commit([BEGIN, *commands], patience)[-1]
+        # A read needs no BEGIN, as the pipeline is a transaction, and it can make no object.
+        results = self.wire.run([*commands, *self._restore_settings], patience)
         self.is_clean = True
-        return results[len(setup) : len(setup) + len(commands)]
+        return results[len(commands) - 1]
 
-    def note_prepared_changed(self) -> None:
-        """The borrower has prepared a statement, or may have deallocated ours."""
-        self.wire.forget_prepared()
-        self.needs_discard = True
+    def _patience_under(self, settings: Mapping[str, str]) -> float | None:
+        return None if "statement_timeout" in settings else self._patience
 
     def require_unfailed(self) -> None:
         """PostgreSQL answers COMMIT of a failed transaction with a silent rollback."""
@@ -133,11 +167,11 @@ class Connection(psycopg.Connection[Any]):
         except psycopg.Error:
             self.close()
 
-    def _commit(self, commands: list[Command], skip: int, timeout: float | None) -> list[PGresult]:
+    def _commit(self, commands: list[Command], timeout: float | None) -> list[PGresult]:
         results, error = self.wire.attempt([*commands, COMMIT, *self._wipe], timeout)
         self.is_clean = error is None
         if error is None or len(results) > len(commands):  # A failed wipe undoes no commit.
-            return results[skip : len(commands)]
+            return results[: len(commands)]
         reached_commit = len(results) == len(commands) and error.sqlstate != _IDLE_TOO_LONG
         if self.closed and (reached_commit or error.sqlstate is None):
             raise outcome_unknown() from error
@@ -158,7 +192,10 @@ class Connection(psycopg.Connection[Any]):
         if (self.isolation_level, self.read_only, self.deferrable) != (None, None, None):
             self.isolation_level = self.read_only = self.deferrable = None
         self.row_factory = psycopg.rows.tuple_row
-        self.cursor_factory = TimedCursor
+        self.cursor_factory = _Cursor
+        self._adapters = None
+        self._notice_handlers.clear()
+        self._notify_handlers.clear()
         # A statement that psycopg prepared would fail after a column is added to its result.
         self.prepare_threshold = None
 
@@ -166,6 +203,28 @@ class Connection(psycopg.Connection[Any]):
         """From another thread, ask the server to stop what this connection is running."""
         with suppress(psycopg.Error):
             self.cancel_safe(timeout=1)
+
+
+class _Cursor(TimedCursor):
+    """Watches for SQL that changes what the connection's bookkeeping relies on."""
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        super().execute(query, params, **options)
+        conn = cast(Connection, self.connection)
+        tags = {self.statusmessage}
+        if not conn.pgconn.pipeline_status and self.nextset():
+            tags = {each.statusmessage for each in self.set_result(0).results()}
+            self.set_result(0)
+        if not tags.isdisjoint(("PREPARE", "DEALLOCATE", "DEALLOCATE ALL", "DISCARD ALL")):
+            conn.wire.forget_prepared()
+            conn.needs_discard = True
+        if not conn.autocommit and ("COMMIT" in tags or not conn.in_transaction):
+            conn.close()  # What followed would run outside the block, and without its identity.
+            raise psycopg.ProgrammingError(
+                "this SQL ended the transaction of the block it is in: leave COMMIT and ROLLBACK"
+                " to the block, or call conn.commit()."
+            )
+        return self
 
 
 def outcome_unknown() -> psycopg.Error:
@@ -177,8 +236,7 @@ def outcome_unknown() -> psycopg.Error:
 
 def _restore_commands(settings: dict[str, str]) -> list[Command]:
     # RESET ALL leaves out the role and the session's user. Setting one to null resets it.
-    names = ("session_authorization", "role", *settings)
-    calls = (f"pg_catalog.set_config('{name}', ${n}, false)" for n, name in enumerate(names, 1))
-    restore = f"select pg_catalog.pg_advisory_unlock_all(), {', '.join(calls)}"
-    values = [None, None, *(value.encode() for value in settings.values())]
-    return [Command(b"reset all"), Command(restore.encode(), values)]
+    sql, values, _ = set_config(
+        {"session_authorization": None, "role": None, **settings}, for_session=True
+    )
+    return [Command(b"reset all"), Command(sql + b", pg_catalog.pg_advisory_unlock_all()", values)]

@@ -21,7 +21,10 @@ def describe_safely(error: psycopg.Error) -> str:
         safe = not isinstance(error, psycopg.DataError)
         return " ".join(str(error).split()) if safe else "a value could not be converted"
     is_users_own = diagnostics.source_function == "exec_stmt_raise"
+    is_of_a_value = "parameter $" in (diagnostics.context or "")  # As when a regclass is not found.
     state = diagnostics.sqlstate
-    if state.startswith(_FREE_OF_VALUES) and state != _SYNTAX_ERROR and not is_users_own:
+    if state.startswith(_FREE_OF_VALUES) and not (
+        state == _SYNTAX_ERROR or is_users_own or is_of_a_value
+    ):
         return f"SQLSTATE {state}: {diagnostics.message_primary}"
     return f"SQLSTATE {state} (its message may quote values, and is left out)"

@@ -128,15 +128,16 @@ class Pipeline:
         self._pgconn.consume_input()
 
 
-def set_local(settings: Mapping[str, str | None]) -> Command:
-    """The command that changes `settings` until the transaction ends. None means the default."""
+def set_config(settings: Mapping[str, str | None], *, for_session: bool = False) -> Command:
+    """Changes `settings` until the transaction or session ends. None resets one."""
     values = [None if value is None else value.encode() for value in settings.values()]
-    return Command(_set_local_sql(tuple(settings)), values)
+    return Command(_set_config_sql(tuple(settings), for_session), values)
 
 
 @lru_cache(64)
-def _set_local_sql(names: tuple[str, ...]) -> bytes:
-    calls = (f"pg_catalog.set_config('{name}', ${n}, true)" for n, name in enumerate(names, 1))
+def _set_config_sql(names: tuple[str, ...], for_session: bool) -> bytes:
+    call = f"pg_catalog.set_config('{{}}', ${{}}, {not for_session})"
+    calls = (call.format(name, number) for number, name in enumerate(names, 1))
     return f"select {', '.join(calls)}".encode()
 
 

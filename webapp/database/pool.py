@@ -5,14 +5,16 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from time import monotonic
 
 import psycopg
+from psycopg.pq.abc import PGresult
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from webapp.database.connect import conninfo
 from webapp.database.connection import BEGIN, Connection
-from webapp.database.pipeline import Command
+from webapp.database.pipeline import Command, NoAnswer
 from webapp.database.timing import call_site
 from webapp.settings import Settings
 
@@ -24,8 +26,15 @@ _RECONNECT_SECONDS = 0.25
 _WAIT_DURING_OUTAGE_SECONDS = 0.75
 
 
+@dataclass
+class Hold:
+    """A block's claim on a connection. A generator may end it late, and from any thread."""
+
+    connection: Connection | None = None  # None once the block has ended.
+
+
 class _ThisThread(threading.local):
-    connection: Connection | None = None
+    hold = Hold()
 
 
 class Pool(ConnectionPool[Connection]):
@@ -55,7 +64,7 @@ class Pool(ConnectionPool[Connection]):
     @property
     def held(self) -> Connection | None:
         """The connection of the block that this thread is in, if any."""
-        return self._this_thread.connection
+        return self._this_thread.hold.connection
 
     @contextmanager
     def connection(self, timeout: float | None = None) -> Iterator[Connection]:
@@ -68,34 +77,56 @@ class Pool(ConnectionPool[Connection]):
             with nested_block(conn):
                 yield conn
         else:
-            with self.transaction(BEGIN, {}, timeout) as conn:
+            with self.transaction(BEGIN, {}, timeout=timeout) as (conn, _):
                 yield conn
 
     @contextmanager
     def transaction(
-        self, begin: Command, settings: Mapping[str, str], timeout: float | None = None
-    ) -> Iterator[Connection]:
-        """Borrow a connection for an outermost block."""
+        self,
+        begin: Command,
+        settings: Mapping[str, str],
+        *first: Command,
+        timeout: float | None = None,
+    ) -> Iterator[tuple[Connection, list[PGresult]]]:
+        """Borrow a connection for an outermost block, and run `first` along with its BEGIN."""
         for is_last_try in (False, True):
             with self.hold(timeout) as conn:
                 try:
-                    conn.begin(begin, settings)
-                except psycopg.OperationalError:
-                    if is_last_try or not conn.closed:
+                    results = conn.begin(begin, settings, *first)
+                except psycopg.OperationalError as error:
+                    if is_last_try or not conn.closed or isinstance(error, NoAnswer):
                         raise
-                    continue  # It died unnoticed, and nothing has been done yet.
-                yield conn
+                    continue  # It died unnoticed, and nothing can have been committed.
+                yield conn, results
                 conn.commit_and_wipe()
                 return
 
     @contextmanager
     def hold(self, timeout: float | None = None) -> Iterator[Connection]:
         """Borrow a connection as the one that this thread's `db.` calls use."""
-        conn = self._this_thread.connection = self.getconn(timeout)
+        conn = self.getconn(timeout)
+        hold = self._this_thread.hold = Hold(conn)
         try:
             yield conn
         finally:
-            self._this_thread.connection = None
+            self._end(hold)
+
+    def end_abandoned_block(self) -> None:
+        """Roll back a block that a suspended generator has left open, so that no call joins it."""
+        hold = self._this_thread.hold
+        if conn := hold.connection:
+            facts = {"borrowed_by": conn.borrowed_by}
+            log.warning("a block outlived its request and was rolled back", extra={"facts": facts})
+            conn.close()
+            self._end(hold)
+
+    def _end(self, hold: Hold) -> None:
+        conn, hold.connection = hold.connection, None
+        if conn:
+            if (
+                conn.inner_blocks
+            ):  # A generator is still inside, and must not reach a later borrower.
+                conn.close()
             self.putconn(conn)
 
     def getconn(self, timeout: float | None = None) -> Connection:
@@ -165,17 +196,10 @@ class Pool(ConnectionPool[Connection]):
 @contextmanager
 def nested_block(conn: Connection, begin: Command = BEGIN) -> Iterator[None]:
     """A block on a connection that is held already: a savepoint, or a session's transaction."""
-    if conn.autocommit and not conn.in_transaction:
-        conn.begin(begin)
-        try:
+    conn.inner_blocks += 1
+    try:
+        with conn.transaction_in_session(begin) if conn.autocommit else conn.transaction():
             yield
             conn.require_unfailed()
-        except BaseException:
-            if not conn.closed:
-                conn.rollback()
-            raise
-        conn.commit()
-        return
-    with conn.transaction():
-        yield
-        conn.require_unfailed()
+    finally:
+        conn.inner_blocks -= 1

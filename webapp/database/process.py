@@ -33,6 +33,10 @@ def current_pool() -> Pool:
     return _pool or open_pool()
 
 
+def is_in_block() -> bool:
+    return _pool is not None and _pool.held is not None
+
+
 def interrupt_pool() -> None:
     if _pool:
         _pool.interrupt()

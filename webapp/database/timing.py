@@ -56,10 +56,13 @@ class TimedCursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         with timed(self, self.label):
             super().execute(query, params, **options)
-        if self.statusmessage in ("PREPARE", "DEALLOCATE", "DEALLOCATE ALL", "DISCARD ALL"):
-            self.connection.note_prepared_changed()  # type: ignore[attr-defined]
         return self
 
     def executemany(self, query: Any, params_seq: Any, **options: Any) -> None:
         with timed(self, self.label):
             super().executemany(query, params_seq, **options)
+
+    @contextmanager
+    def copy(self, statement: Any, params: Any = None, **options: Any) -> Iterator[psycopg.Copy]:
+        with timed(self, self.label), super().copy(statement, params, **options) as copy:
+            yield copy
