@@ -11,6 +11,7 @@ from tests.support.postgres import database_name, drop_database, throwaway_clust
 from webapp.auth.tokens import current_authenticator
 from webapp.database.process import close_pool
 from webapp.migrations import migrate
+from webapp.query.catalog_cache import catalogs
 from webapp.realtime import service
 from webapp.settings import Settings, current_settings
 
@@ -63,6 +64,7 @@ def configure(database_url, monkeypatch, tmp_path):
     def forget():
         service.stop()
         close_pool()
+        catalogs.forget()
         current_settings.cache_clear()
         current_authenticator.cache_clear()
 

@@ -1,7 +1,9 @@
 """Install the system programs that the tests need. `./run test` runs this before pytest."""
 
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 from webapp import system_packages
 from webapp.database import programs
@@ -11,11 +13,34 @@ from webapp.errors import SetupError
 PACKAGES = {
     "postgresql": programs.find,
     "chromium": lambda: shutil.which("chromium"),
+    "npm": lambda: shutil.which("npm"),
 }
+NODE_PROJECT = Path(__file__).with_name("node")
+
+
+def postgis_package():
+    """Its name has the server's version in it. None if PostGIS is here already."""
+    about = subprocess.check_output(
+        [programs.find().directory / "pg_config", "--sharedir", "--version"], text=True
+    )
+    shared, version = about.splitlines()
+    major = version.split()[1].partition(".")[0]
+    is_present = Path(shared, "extension/postgis.control").exists()
+    return None if is_present else f"postgresql-{major}-postgis-3"
+
+
+def install():
+    if missing := [package for package, is_present in PACKAGES.items() if not is_present()]:
+        system_packages.install(missing)
+    if package := postgis_package():
+        system_packages.install([package])
+    installed, wanted = NODE_PROJECT / "node_modules", NODE_PROJECT / "package-lock.json"
+    if not installed.exists() or installed.stat().st_mtime < wanted.stat().st_mtime:
+        subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=NODE_PROJECT, check=True)
+
 
 if __name__ == "__main__":
-    if missing := [package for package, is_present in PACKAGES.items() if not is_present()]:
-        try:
-            system_packages.install(missing)
-        except SetupError as error:
-            sys.exit(f"Error: {error}")
+    try:
+        install()
+    except SetupError as error:
+        sys.exit(f"Error: {error}")

@@ -3,15 +3,16 @@
 from webapp.app import Headwater, create_app
 from webapp.auth.identity import Identity
 from webapp.auth.tokens import issue_token
-from webapp.database.adapter import Adapter
 from webapp.database.rows import camel_case
 from webapp.errors import APIError
+from webapp.query.database import Database
 from webapp.settings import current_settings
 
-db = Adapter()
+db = Database()
 
 __all__ = [
     "APIError",
+    "Database",
     "Headwater",
     "Identity",
     "camel_case",

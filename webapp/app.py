@@ -10,8 +10,11 @@ from webapp import health
 from webapp.database.failures import describe_safely, is_outage
 from webapp.errors import APIError
 from webapp.logs import configure_logging, hide_values
+from webapp.query.builder import QueryError
 from webapp.query.errors import api_error
 from webapp.realtime import routes as realtime
+from webapp.request_scope import RequestScope
+from webapp.rest import routes as rest
 from webapp.settings import current_settings
 
 log = logging.getLogger("headwater")
@@ -27,8 +30,10 @@ class Headwater:
     def init_app(self, app: Flask) -> None:
         configure_logging()
         app.extensions["headwater"] = self
+        app.wsgi_app = RequestScope(app.wsgi_app)  # type: ignore[method-assign]
         app.logger.addFilter(hide_values)
         app.register_blueprint(health.blueprint)
+        app.register_blueprint(rest.blueprint)
         app.register_blueprint(realtime.blueprint)
         app.register_error_handler(APIError, _refusal)
         app.register_error_handler(psycopg.OperationalError, _operational_error)
@@ -45,6 +50,8 @@ def create_app() -> Flask:
 
 
 def _refusal(error: APIError) -> Response:
+    if isinstance(error, QueryError) and error.status != 503:
+        raise error
     return Response(json.dumps(error.json()), error.status, error.headers, "application/json")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from dotenv import load_dotenv
 
@@ -41,6 +42,14 @@ def _database_url(text: str) -> str:
     return text
 
 
+def _key_set_url(text: str) -> str:
+    url = urlsplit(text)
+    is_local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
+    if not (url.hostname and (url.scheme == "https" or is_local)):
+        raise ValueError("an https:// URL")
+    return text
+
+
 def _signing_key(text: str) -> str:
     if len(text) < 32:
         raise ValueError("at least 32 random characters, such as `openssl rand -hex 32` prints")
@@ -72,12 +81,16 @@ class Settings:
     pg_held_connection_ms: int = _setting(10_000, _whole_number(1))
 
     jwt_secret: str | None = _setting(None, _signing_key, secret=True)
+    jwks_url: str | None = _setting(None, _key_set_url)
     jwt_audience: str | None = _setting(None)
     jwt_issuer: str | None = _setting(None)
     api_schemas: tuple[str, ...] = _setting(("public",), _names)
     api_roles: tuple[str, ...] = _setting(("anon", "authenticated", "service_role"), _names)
     api_extra_search_path: tuple[str, ...] = _setting(("public", "extensions"), _names)
     anon_role: str | None = _setting(None)
+    api_max_rows: int = _setting(10_000, _whole_number(0))
+    api_max_body_bytes: int = _setting(10 * 1024 * 1024, _whole_number(1, 2**29))
+    cors_origins: tuple[str, ...] = _setting(("*",), _names)
 
     live_max_streams: int = _setting(10_000, _whole_number(1))
     live_heartbeat_ms: int = _setting(15_000, _whole_number(50))
@@ -107,6 +120,13 @@ class Settings:
         return (*self.api_schemas, "demo") if self.headwater_demo else self.api_schemas
 
     def __post_init__(self) -> None:
+        if "none" in (self.anon_role, *self.api_roles):
+            raise SetupError("`none` is not a role: take it out of ANON_ROLE and API_ROLES.")
+        if self.jwks_url and not (self.jwt_audience and self.jwt_issuer):
+            raise SetupError(
+                "JWKS_URL's keys may sign for other people's apps too: set JWT_AUDIENCE and"
+                " JWT_ISSUER to what your tokens have as `aud` and `iss`."
+            )
         if self.pg_pool_max and (self.pg_pool_min or 0) > self.pg_pool_max:
             raise SetupError(
                 f"PG_POOL_MIN={self.pg_pool_min} is above PG_POOL_MAX={self.pg_pool_max}:"

@@ -14,6 +14,16 @@ from webapp.settings import Settings, current_settings
 # An issuer's clock may run ahead of ours. Expiry gets no such slack.
 _CLOCK_SLACK_SECONDS = 30
 _REMEMBERED_TOKENS = 10_000
+# How long a key set, and so a token that was verified by a key since withdrawn, is trusted.
+_KEY_SET_SECONDS = 300
+_PUBLIC_KEY_ALGORITHMS = ["RS256", "ES256"]
+_BAD_CLAIMS = (
+    jwt.ImmatureSignatureError,
+    jwt.InvalidAudienceError,
+    jwt.InvalidIssuedAtError,
+    jwt.InvalidIssuerError,
+    jwt.MissingRequiredClaimError,
+)
 
 
 def issue_token(claims: Mapping[str, Any], lifetime_seconds: int = 3600) -> str:
@@ -38,6 +48,10 @@ class Authenticator:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._anonymous = Identity(settings.anon_role) if settings.anon_role else None
+        self._secret = jwt.Key.load(settings.jwt_secret, "HS256") if settings.jwt_secret else None
+        self._key_set = None
+        if settings.jwks_url:
+            self._key_set = jwt.PyJWKClient(settings.jwks_url, lifespan=_KEY_SET_SECONDS, timeout=5)
         self._verified = lru_cache(_REMEMBERED_TOKENS)(self._verify)
 
     def identify(self, authorization: str | None, apikey: str | None = None) -> Identity:
@@ -51,14 +65,25 @@ class Authenticator:
         return self._anonymous
 
     def verify(self, token: str) -> Identity:
-        identity = self._verified(token)
-        if (expiry := identity.expires_at) is not None and expiry <= time.time():
+        now = time.time()
+        identity = self._verified(token, now // _KEY_SET_SECONDS if self._key_set else 0)
+        if (expiry := identity.expires_at) is not None and expiry <= now:
             raise _invalid("PGRST303", "JWT expired")
         return identity
 
-    def _verify(self, token: str) -> Identity:
+    def _verify(self, token: str, _period: float) -> Identity:
         settings = self._settings
-        claims = self._decode(token)
+        try:
+            claims = self._decode(token)
+        except jwt.PyJWKClientConnectionError:
+            message = "The keys at JWKS_URL cannot be fetched"
+            raise APIError(503, "PGRST300", message, headers={"Retry-After": "5"}) from None
+        except jwt.ExpiredSignatureError:
+            raise _invalid("PGRST303", "JWT expired") from None
+        except _BAD_CLAIMS as error:
+            raise _invalid("PGRST303", f"JWT claims are not valid: {error}") from None
+        except (jwt.PyJWTError, ValueError) as error:
+            raise _invalid("PGRST301", f"JWT cannot be verified: {error}") from None
         role = claims.get("role")
         if role is None:
             if settings.anon_role is None:
@@ -75,24 +100,25 @@ class Authenticator:
 
     def _decode(self, token: str) -> dict[str, Any]:
         settings = self._settings
-        if settings.jwt_secret is None:
-            raise _invalid("PGRST300", "No token is accepted", "Set JWT_SECRET on the server.")
-        try:
-            return jwt.decode(
-                token,
-                jwt.Key.load(settings.jwt_secret, "HS256"),
-                ["HS256"],
-                audience=settings.jwt_audience,
-                issuer=settings.jwt_issuer,
-                leeway=_CLOCK_SLACK_SECONDS,
-                options={"verify_aud": settings.jwt_audience is not None, "verify_sub": False},
-            )
-        except jwt.ExpiredSignatureError:
-            raise _invalid("PGRST303", "JWT expired") from None
-        except (jwt.DecodeError, jwt.InvalidAlgorithmError) as error:
-            raise _invalid("PGRST301", f"JWT cannot be verified: {error}") from None
-        except jwt.InvalidTokenError as error:
-            raise _invalid("PGRST303", f"JWT claims are not valid: {error}") from None
+        key: jwt.Key | jwt.PyJWK
+        if self._key_set and jwt.get_unverified_header(token).get("alg") in _PUBLIC_KEY_ALGORITHMS:
+            key, algorithms = self._key_set.get_signing_key_from_jwt(token), _PUBLIC_KEY_ALGORITHMS
+        elif self._secret:
+            key, algorithms = self._secret, ["HS256"]
+        elif self._key_set:
+            raise jwt.InvalidAlgorithmError("its algorithm is not RS256 or ES256")
+        else:
+            hint = "Set JWT_SECRET or JWKS_URL on the server."
+            raise _invalid("PGRST300", "No token is accepted", hint)
+        return jwt.decode(
+            token,
+            key,
+            algorithms,
+            audience=settings.jwt_audience,
+            issuer=settings.jwt_issuer,
+            leeway=_CLOCK_SLACK_SECONDS,
+            options={"verify_aud": settings.jwt_audience is not None, "verify_sub": False},
+        )
 
 
 @cache

@@ -20,9 +20,11 @@ _STATUSES = {
     "42P17": 500,
     "53400": 500,
     "P0001": 400,
+    "54001": 500,
     "53": 503,
+    "54": 413,
     **dict.fromkeys(("0L", "0P", "28"), 403),
-    **dict.fromkeys(("09", "25", "2D", "38", "39", "3B", "40", "54", "55", "57", "58"), 500),
+    **dict.fromkeys(("09", "25", "2D", "38", "39", "3B", "40", "55", "57", "58"), 500),
     **dict.fromkeys(("F0", "HV", "P0", "XX"), 500),
 }
 _ROLE_TROUBLE = re.compile(r'role "(.*)" does not exist|permission denied to set role "(.*)"')
@@ -44,8 +46,12 @@ def api_error(error: psycopg.Error) -> APIError:
         )
         return APIError(401 if role[1] else 403, state, message, hint=hint)
     status = _STATUSES.get(state) or _STATUSES.get(state[:2], 400)
-    if re.fullmatch(r"PT[2-5]\d\d", state):
-        status = int(state[2:])
+    if state.startswith("PT"):
+        status = int(state[2:]) if re.fullmatch(r"PT[2-5]\d\d", state) else 500
+    elif state == "21000" and "more than one row" in message:
+        status = 500  # A view's or a policy's subquery is at fault.
+    elif state == "XX000" and (diagnostics.source_file or "").startswith("lwgeom"):
+        status = 400  # PostGIS calls a malformed geometry an internal error.
     return APIError(status, state, message, details=diagnostics.message_detail, hint=hint)
 
 

@@ -1,13 +1,13 @@
 """SQL for the parts of a query that concern one row: its outputs and its conditions."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from webapp.errors import APIError
 from webapp.query.operators import IS_OPERANDS, OPERATORS
 from webapp.query.scanner import MAX_NAME_BYTES
-from webapp.query.schema import Column, Table, identifier
+from webapp.query.schema import Column, Function, Table, identifier
 from webapp.query.tree import Condition, Field, Filter, Logic, Output
 
 # Types that SQL spells with keywords, and that therefore cannot be quoted.
@@ -23,9 +23,6 @@ class Placeholders:
     def __init__(self, spell: Callable[[int], str] = "${}".format) -> None:
         self._spell = spell
         self._numbers: dict[int | tuple[str, str], int] = {}
-
-    def __len__(self) -> int:
-        return len(self._numbers)
 
     def slot(self, slot: int) -> str:
         return self._spell(self._numbers.setdefault(slot, len(self._numbers) + 1))
@@ -46,21 +43,34 @@ class Scope:
     table: Table
     alias: str
     placeholders: Placeholders
-    # For each embed, the SQL that says it has a row: `documents=is.null` filters on that.
-    embed_exists: Mapping[str, str] = field(default_factory=dict)
+    called: set[Function] = field(default_factory=set)
+    # The columns that have been read, with * for the whole row. A write returns only these.
+    used: dict[str, None] = field(default_factory=dict)
+    # For each embed, how to say that it has a row: `documents=is.null` filters on that.
+    embed_exists: dict[str, Callable[[], str]] = field(default_factory=dict)
 
     def column(self, column: Column) -> str:
         if column.function:
-            return f"{column.function}({self.alias})"
+            return self.call(column.function)
+        self.used[column.name] = None
         return f"{self.alias}.{identifier(column.name)}"
+
+    def every_column(self) -> str:
+        self.used["*"] = None
+        return f"{self.alias}.*"
+
+    def call(self, function: Function) -> str:
+        """Call a function on the whole row."""
+        self.called.add(function)
+        return f"{function.sql}({self.every_column()}::{self.table.sql})"
 
     def field(self, field: Field) -> str:
         column = self.table.column(field.name)
-        return self.follow(self.column(column), column.base_type, field)
+        return self.follow(self.column(column), column.type.is_json, field)
 
-    def follow(self, expression: str, base_type: str, field: Field) -> str:
+    def follow(self, expression: str, is_json: bool, field: Field) -> str:
         """Apply a field's JSON path to the SQL of its column."""
-        if field.path and base_type not in ("json", "jsonb"):
+        if field.path and not is_json:
             expression = f"to_jsonb({expression})"
         for arrow, key in field.path:
             type_name = "int" if isinstance(key, int) else "text"
@@ -68,8 +78,7 @@ class Scope:
         return f"({expression})" if field.path else expression
 
     def expand(self, output: Output) -> list[Output]:
-        """Spell out `*`, so that a prepared statement's columns never change under it."""
-        if output.field == Field("*"):
+        if output.field == Field("*") and not output.aggregate:
             return [Output(Field(name)) for name in self.table.columns]
         return [output]
 
@@ -77,7 +86,7 @@ class Scope:
         """An output's value, before any aggregate."""
         assert output.field
         expression = self.field(output.field)
-        to_json = self.table.column(output.field.name).to_json
+        to_json = self.table.column(output.field.name).type.to_json
         if to_json and not output.field.path and not output.aggregate:
             expression = f"{to_json}({expression})"
         return cast(expression, output.cast)
@@ -91,19 +100,22 @@ class Scope:
 
     def _comparison(self, filter: Filter) -> str:
         field, (name, _, modifier), slot = filter
+        if (exists := self.embed_exists.get(field.name)) and not field.path:
+            if name == "is" and modifier in ("null", "not_null"):
+                return f"not {exists()}" if modifier == "null" else exists()
+            if not self.table.has(field.name):
+                message = f"The embed '{field.name}' can be tested only with is.null or not.is.null"
+                raise APIError(400, "PGRST120", message)
         if slot is None:
-            exists = None if field.path else self.embed_exists.get(field.name)
-            if exists and modifier in ("null", "not_null"):
-                return f"not {exists}" if modifier == "null" else exists
             return f"{self.field(field)} is {IS_OPERANDS[modifier or '']}"
-        operator, column = OPERATORS[name], self.table.column(field.name)
+        operator, type = OPERATORS[name], self.table.column(field.name).type
         left, right = self.field(field), self.placeholders.slot(slot)
         if operator.to_tsquery:
             language = f"{self.placeholders.constant(modifier, 'regconfig')}, " if modifier else ""
-            if field.path or column.base_type != "tsvector":
+            if field.path or type.base != "tsvector":
                 left = f"to_tsvector({language}{left})"
             return f"{left} @@ {operator.to_tsquery}({language}{right})"
-        from_text = None if field.path or operator.star_is_wildcard else column.from_text
+        from_text = None if field.path or operator.star_is_wildcard else type.from_text
         if quantifier := "any" if name == "in" else modifier:
             if from_text:
                 right = f"select {from_text}(item) from unnest({right}::text[]) item"
@@ -129,4 +141,4 @@ def labelled(expression: str, key: str) -> str:
             hint="Give it another name, as in select=name:column.",
         )
     label = identifier(key)
-    return expression if expression.endswith(f".{label}") else f"{expression} as {label}"
+    return expression if expression.endswith(f'".{label}') else f"{expression} as {label}"

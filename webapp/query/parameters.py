@@ -51,12 +51,17 @@ def split_query_string(text: str) -> list[tuple[str, str]]:
         ) from None
 
 
+def require_no_nul(text: str) -> str:
+    if "\0" in text:  # libpq would end the value there.
+        raise APIError(400, "22021", "PostgreSQL's text cannot hold a NUL character")
+    return text
+
+
 def separate(pairs: Iterable[tuple[str, str]]) -> tuple[Shape, list[str]]:
     shape: list[tuple[str, str, Any]] = []
     values: list[str] = []
     for key, text in pairs:
-        if "\0" in text or "\0" in key:  # libpq would end the value there.
-            raise APIError(400, "22021", "PostgreSQL's text cannot hold a NUL character")
+        require_no_nul(key + text)
         word = key.rpartition(".")[2]
         if word == "order" or key in ("select", "columns", "on_conflict"):
             shape.append((word, key, text))
@@ -111,16 +116,7 @@ def _apply(query: Query, kind: str, key: str, rest: Any) -> Query:
 def _change_embed(query: Query, path: tuple[str, ...], change: Callable[[Query], Query]) -> Query:
     if not path:
         return change(query)
-    embeds = query.embeds
-    named = [e for e in embeds if e.key == path[0]] or [e for e in embeds if e.name == path[0]]
-    if not named:
-        raise APIError(
-            400,
-            "PGRST108",
-            f"'{path[0]}' is not an embedded resource in this request",
-            hint=f"Add {path[0]}(...) to `select`.",
-        )
-    target = named[0]
+    target = query.embed(path[0])
     changed = replace(target, query=_change_embed(target.query, path[1:], change))
     return replace(query, select=tuple(changed if i is target else i for i in query.select))
 
@@ -129,6 +125,6 @@ def _row_count(word: str, text: str) -> str:
     digits = text.removeprefix("-")
     if not (digits.isascii() and digits.isdigit() and len(digits) <= 18):
         raise APIError(400, "PGRST100", f"{word} must be a whole number")
-    if text != digits:
-        raise APIError(416, "PGRST103", f"{word} cannot be negative")
-    return text
+    if text != digits and word == "limit":
+        raise APIError(416, "PGRST103", "limit cannot be negative")
+    return text if text == digits else "0"

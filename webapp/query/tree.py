@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from webapp.errors import APIError
+
 
 class JsonStep(NamedTuple):
     arrow: str  # -> or ->>
@@ -93,3 +95,20 @@ class Query:
     @property
     def embeds(self) -> list[Embed]:
         return [item for item in self.select if isinstance(item, Embed)]
+
+    @property
+    def has_window(self) -> bool:
+        return self.limit_slot is not None or self.offset_slot is not None
+
+    def embed(self, name: str) -> Embed:
+        """The embed with that alias, or else of that table."""
+        for attribute in ("key", "name"):
+            for embed in self.embeds:
+                if getattr(embed, attribute) == name:
+                    return embed
+        raise APIError(
+            400,
+            "PGRST108",
+            f"'{name}' is not an embedded resource in this request",
+            hint=f"Add {name}(...) to `select`.",
+        )

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from webapp.database.pipeline import Command, first_row, set_local
+from webapp.database.pipeline import Command, first_row, set_config
 from webapp.errors import APIError
+from webapp.query.introspection import Introspection
 from webapp.query.schema import Table, did_you_mean, identifier
 from webapp.realtime.policies import Policy, combine
 from webapp.realtime.session import Session, array
@@ -85,14 +86,14 @@ def outdated(session: Session, accesses: Collection[Access]) -> set[Access]:
 
 def _load(session: Session, relid: int, role: str) -> Access:
     # The signature comes first: if the table changes in between, it is the one out of date.
-    _, _, described, tables = session.transaction(
-        set_local({"search_path": ""}),
+    _, _, described, catalog = session.transaction(
+        set_config({"search_path": "", "jit": "off"}),
         Command(b"select pg_catalog.pg_has_role($1, 'member')", [role.encode()]),
         Command(packaged_sql(__package__, "access").encode(), [b"%d" % relid, role.encode()]),
-        Command(packaged_sql("webapp.query", "tables").encode(), [array([relid])]),
+        Command(packaged_sql("webapp.query", "catalog").encode(), [None, array([relid])]),
     )
     facts = json.loads(described.get_value(0, 0) or b"")
-    table = Table.from_json(json.loads(tables.get_value(0, 0) or b"")[0])
+    table = Introspection(catalog.get_value(0, 0) or b"").tables[relid]
     _require_streamable(table, role, facts)
     policies = [Policy(**policy) for policy in facts["policies"] or ()]
     lookups = [policy for policy in policies if policy.looks_things_up(table.primary_key)]

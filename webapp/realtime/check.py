@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import psycopg
 
 from webapp.database.failures import describe_safely
-from webapp.database.pipeline import Command, first_row, set_local
+from webapp.database.pipeline import Command, first_row, set_config
 from webapp.query.schema import identifier
 from webapp.realtime.access import Access
 from webapp.realtime.plan import Plan
@@ -66,7 +66,7 @@ def check(
     }
     try:
         results = session.transaction(
-            set_local(inputs),
+            set_config(inputs),
             Command(plan.check_sql),
             Command(_OUTCOME, [b"%d" % access.table.oid, access.role.encode()]),
         )
@@ -109,7 +109,7 @@ def has_orphan(session: Session, access: Access, old_versions: Sequence[str]) ->
     )
     query = Command(sql.encode(), [json.dumps(old_versions).encode()], access)
     try:
-        _, answer = session.transaction(set_local({"statement_timeout": "250"}), query)
+        _, answer = session.transaction(set_config({"statement_timeout": "250"}), query)
     except psycopg.Error:
         if session.conn.closed:
             raise

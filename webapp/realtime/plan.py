@@ -9,10 +9,10 @@ from functools import partial
 import psycopg
 from psycopg import sql as compose
 
-from webapp.database.pipeline import Command, set_local
+from webapp.database.pipeline import Command, set_config
 from webapp.errors import APIError
 from webapp.query.expressions import Placeholders, Scope, labelled
-from webapp.query.schema import Column, identifier
+from webapp.query.schema import Column, identifier, search_path
 from webapp.query.tree import Condition, Embed, Field, Filter, Logic, Output, Query, Test
 from webapp.realtime.access import Access
 from webapp.realtime.session import Session, array
@@ -37,7 +37,7 @@ class Plan:
     def validate(self, session: Session, arguments: Sequence[str]) -> None:
         """Have PostgreSQL read the filter's values now, so that a bad one is refused at once."""
         probe = Command(self.probe_sql, [argument.encode() for argument in arguments], self)
-        session.transaction(set_local(self.settings), probe)
+        session.transaction(set_config(self.settings), probe)
 
     def route(self, values: Sequence[str]) -> tuple[str, str] | None:
         """A column and the text that it must have in every row that passes the filter."""
@@ -45,9 +45,9 @@ class Plan:
             return None
         column, slot = self.equality
         try:
-            if column.base_type == "uuid":
+            if column.type.base == "uuid":
                 return column.name, str(uuid.UUID(values[slot]))
-            if column.base_type in ("int2", "int4", "int8"):
+            if column.type.base in ("int2", "int4", "int8"):
                 return column.name, str(int(values[slot]))
         except ValueError:
             return None  # A spelling that only PostgreSQL knows.
@@ -69,8 +69,8 @@ def _compile(session: Session, access: Access, query: Query) -> Plan:
     outputs = _require_plain_rows(access, query)
     table = access.visible
     alias = identifier(table.name)  # What a policy's subqueries call the row.
-    path = (table.schema, *current_settings().api_extra_search_path)
-    settings = {"role": access.role, "search_path": ", ".join(map(identifier, path))}
+    path = search_path(table.schema, current_settings().api_extra_search_path)
+    settings = {"role": access.role, "search_path": path}
     policy = access.policy or "true"
 
     # The same text twice: with $n for PostgreSQL to infer the types, then with variables of them.
@@ -134,19 +134,18 @@ def _is_current(scope: Scope) -> str:
 
 def _parameter_types(session: Session, settings: dict[str, str], sql: bytes) -> list[str]:
     pgconn = session.conn.pgconn
-    with session.open_transaction(set_local(settings)):
+    with session.open_transaction(set_config(settings)):
         if (parsed := pgconn.prepare(b"", sql)).status != psycopg.pq.ExecStatus.COMMAND_OK:
             raise psycopg.errors.error_from_result(parsed)
         described = pgconn.describe_prepared(b"")
     oids = array(described.param_type(n) for n in range(described.nparams))
-    _, names = session.transaction(set_local({"search_path": ""}), Command(_TYPE_NAMES, [oids]))
+    _, names = session.transaction(set_config({"search_path": ""}), Command(_TYPE_NAMES, [oids]))
     return list(json.loads(names.get_value(0, 0) or b""))
 
 
 def _require_plain_rows(access: Access, query: Query) -> list[Output]:
     outputs = [i for i in query.select if not isinstance(i, Embed) and not i.aggregate]
-    has_window = query.order or query.limit_slot is not None or query.offset_slot is not None
-    if len(outputs) < len(query.select) or has_window:
+    if len(outputs) < len(query.select) or query.order or query.has_window:
         raise APIError(
             400,
             "HW102",
@@ -171,11 +170,28 @@ def _filters(conditions: Sequence[Condition]) -> Iterator[Filter]:
         yield from _filters(condition.terms) if isinstance(condition, Logic) else [condition]
 
 
+def _is_equal_as_text(column: Column) -> bool:
+    """Whether two values are equal exactly when they print alike. Not so of 1.0 and 1.00."""
+    type = column.type
+    prints_one_way = type.is_enum or type.base in (
+        "int2",
+        "int4",
+        "int8",
+        "uuid",
+        "text",
+        "varchar",
+    )
+    return prints_one_way and column.has_plain_collation and not type.from_text
+
+
 def _equality(access: Access, query: Query) -> tuple[Column, int] | None:
     for condition in query.where:
         if isinstance(condition, Filter) and condition.test == Test("eq"):
             column = access.visible.column(condition.field.name)
-            plain = column.equal_as_text and not column.from_text and not condition.field.path
-            if plain and condition.slot is not None:
+            if (
+                _is_equal_as_text(column)
+                and not condition.field.path
+                and condition.slot is not None
+            ):
                 return column, condition.slot
     return None

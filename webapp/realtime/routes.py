@@ -3,11 +3,13 @@
 from flask import Blueprint, Response, request
 
 from webapp.auth.tokens import current_authenticator
+from webapp.cors import allow_cross_origin
 from webapp.realtime.response import stream_response
 from webapp.realtime.subscription import TableRequest
 from webapp.settings import current_settings
 
 blueprint = Blueprint("headwater_realtime", __name__, url_prefix="/realtime/v1")
+blueprint.after_request(allow_cross_origin)
 
 
 @blueprint.get("/stream")

@@ -5,6 +5,7 @@ import resource
 import threading
 from contextlib import suppress
 
+from webapp.query.catalog_cache import catalogs
 from webapp.realtime.bus import Bus
 from webapp.realtime.hub import Hub
 from webapp.realtime.pruning import prune_until
@@ -18,7 +19,7 @@ _UNCOUNTED_THREADS = 101
 
 class Service:
     def __init__(self, settings: Settings, request_threads: int) -> None:
-        self.bus = Bus(settings, on_reload=lambda: None)
+        self.bus = Bus(settings, on_reload=catalogs.reload_soon)
         self.hub = Hub(self.bus, settings.live_heartbeat_ms / 1000)
         self.max_streams = _descriptors_for(settings.live_max_streams)
         # Streams that hold a request thread must leave some for requests.

@@ -1,0 +1,86 @@
+"""Keeps each schema's catalog, and notices DDL by itself: no event trigger is needed."""
+
+import os
+import threading
+from dataclasses import dataclass, field
+from time import monotonic
+
+from webapp.database.adapter import Adapter
+from webapp.query.catalog import Catalog
+from webapp.query.compiler import Statement, compile_action
+from webapp.query.expressions import Placeholders
+from webapp.query.introspection import Introspection
+from webapp.query.request import Action
+from webapp.resources import packaged_sql
+
+_CHECK_SECONDS = 1.0
+_CHECK_SHARE_OF_TIME = 0.01  # A very large catalog is checked less often.
+_REMEMBERED_STATEMENTS = 2048
+
+_SETTINGS = {"search_path": "", "jit": "off"}
+
+
+@dataclass(eq=False)
+class Loaded:
+    """A catalog, with the statements compiled against it."""
+
+    catalog: Catalog
+    statements: dict[Action, Statement] = field(default_factory=dict)
+
+    def statement(self, action: Action) -> Statement:
+        if (statement := self.statements.get(action)) is None:
+            statement = compile_action(self.catalog, action, Placeholders())
+            if len(self.statements) >= _REMEMBERED_STATEMENTS:
+                self.statements.clear()
+            self.statements[action] = statement
+        return statement
+
+
+class CatalogCache:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._schemas: dict[str, Loaded] = {}
+        self._version: bytes | None = None
+        self._checked_at = self._next_check = 0.0
+
+    def check_soon(self) -> None:
+        self._next_check = 0.0
+
+    def reload_soon(self) -> None:
+        self._version, self._next_check = None, 0.0
+
+    def get(self, db: Adapter, schema: str) -> Loaded:
+        """A catalog that was current within the last second or so."""
+        loaded, now = self._schemas.get(schema), monotonic()
+        if loaded and now < self._next_check:
+            return loaded
+        return self.current(db, schema, since=now)
+
+    def current(self, db: Adapter, schema: str, *, since: float) -> Loaded:
+        """A catalog that was current at some time after `since`, by `monotonic`."""
+        # The connection first: a thread with the last one must not wait for a thread with the lock.
+        with db.without_identity().transaction() as tx, self._lock:
+            if self._checked_at < since:
+                began = monotonic()
+                if (version := _ask(tx, "catalog_version")) != self._version:
+                    self._schemas, self._version = {}, version
+                self._checked_at = began
+                wait = max(_CHECK_SECONDS, (monotonic() - began) / _CHECK_SHARE_OF_TIME)
+                self._next_check = began + min(wait, 10 * _CHECK_SECONDS)
+            if schema not in self._schemas:
+                facts = Introspection(_ask(tx, "catalog", schema.encode(), b"{}"))
+                self._schemas[schema] = Loaded(Catalog(schema, facts))
+            return self._schemas[schema]
+
+
+def _ask(db: Adapter, name: str, *params: bytes) -> bytes:
+    sql = packaged_sql(__package__, name).encode()
+    result = db.run_compiled(sql, params, name=name, read_only=True, settings=_SETTINGS)
+    return result.get_value(0, 0) or b""
+
+
+catalogs = CatalogCache()
+os.register_at_fork(after_in_child=catalogs.forget)

@@ -1,0 +1,215 @@
+"""Runs a request: the one path that the builder, REST and batches all take."""
+
+import json
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import NamedTuple, TypeVar
+
+import psycopg
+from psycopg import sql as compose
+from psycopg.pq.abc import PGresult
+
+from webapp.database.adapter import Adapter
+from webapp.database.pipeline import first_row
+from webapp.errors import APIError
+from webapp.query import csv_format
+from webapp.query.catalog_cache import Loaded, catalogs
+from webapp.query.compiler import EXACT_UP_TO, Answer, Statement, compile_action, compile_estimate
+from webapp.query.errors import api_error
+from webapp.query.expressions import Placeholders
+from webapp.query.request import Request
+from webapp.query.schema import identifier
+from webapp.query.writing import UPDATED
+
+T = TypeVar("T")
+
+# Errors that a catalog from before some DDL could be the cause of.
+_MAYBE_STALE = ("PGRST2", "PGRST105", "42", "22", "0A")
+
+
+class Result(NamedTuple):
+    statement: Statement
+    body: bytes | None
+    rows: int  # In the body.
+    total: int | None
+    offset: int
+    answer: Answer
+
+
+def execute(
+    db: Adapter,
+    request: Request,
+    settings: Mapping[str, str],
+    finish: Callable[[Result], T],
+) -> T:
+    """`finish` makes the caller's answer. If it raises, a write that `may_refuse` is undone."""
+    return _with_catalog(db, request, lambda loaded: _run(db, loaded, request, settings, finish))
+
+
+def sql_text(db: Adapter, request: Request) -> str:
+    """The statement with its values written in, for a person to read. It is never run."""
+
+    def literal(number: int) -> str:
+        return compose.quote(placeholders.values(request.values)[number - 1]).strip()
+
+    def write(loaded: Loaded) -> str:
+        return compile_action(loaded.catalog, request.action, placeholders).sql.decode()
+
+    placeholders = Placeholders(literal)
+    return _with_catalog(db, request, write)
+
+
+def explain(db: Adapter, request: Request, options: str) -> str:
+    """The statement's plan. With ANALYZE it is run, and then undone."""
+
+    def run(loaded: Loaded) -> str:
+        statement = _permitted(db, loaded, request)
+        result = db.run_compiled(
+            f"explain ({options}) ".encode() + statement.sql,
+            _encoded(statement.placeholders, request),
+            name=f"explain {statement.name}",
+            read_only=False,
+            plan=loaded,
+            keep_if=lambda _: False,
+        )
+        return b"\n".join(result.get_value(n, 0) or b"" for n in range(result.ntuples)).decode()
+
+    return _with_catalog(db, request, run)
+
+
+def _with_catalog(db: Adapter, request: Request, work: Callable[[Loaded], T]) -> T:
+    """Do `work`, and once more if it fails and the catalog turns out to have changed."""
+    began, schema = monotonic(), request.action.schema
+    try:
+        loaded = catalogs.get(db, schema)
+        try:
+            return work(loaded)
+        except (APIError, psycopg.Error) as error:
+            code = error.code if isinstance(error, APIError) else error.sqlstate or ""
+            if not code.startswith(_MAYBE_STALE):
+                raise
+            if db.has_failed:
+                catalogs.check_soon()
+                raise
+            if (current := catalogs.current(db, schema, since=began)) is loaded:
+                raise
+        return work(current)
+    except psycopg.Error as error:
+        raise api_error(error) from error
+
+
+def _run(
+    db: Adapter,
+    loaded: Loaded,
+    request: Request,
+    settings: Mapping[str, str],
+    finish: Callable[[Result], T],
+) -> T:
+    action, statement = request.action, _permitted(db, loaded, request)
+    local = {**settings, **_own_settings(db, loaded, request, statement)}
+    finished: list[T] = []
+
+    def conclude(raw: PGresult) -> bool:
+        result = _result(request, statement, Answer(*first_row(raw)))
+        if action.verb == "read" and action.counting in ("planned", "estimated"):
+            result = _with_estimate(db, loaded, request, local, result)
+        finished.append(finish(result))
+        return not request.roll_back
+
+    may_refuse = request.may_refuse or request.max_affected is not None
+    raw = db.run_compiled(
+        statement.sql,
+        _encoded(statement.placeholders, request),
+        name=statement.name,
+        read_only=statement.read_only,
+        settings=local,
+        plan=loaded,
+        keep_if=conclude if may_refuse and not statement.read_only else None,
+    )
+    if not finished:
+        conclude(raw)
+    return finished[0]
+
+
+def _permitted(db: Adapter, loaded: Loaded, request: Request) -> Statement:
+    statement = loaded.statement(request.action)
+    for function in statement.definers if db.identity else ():
+        if db.identity and db.identity.role not in (function.trusted_roles or ()):
+            types = ", ".join(argument.type.sql for argument in function.arguments)
+            role = identifier(db.identity.role)
+            raise APIError(
+                403,
+                "42501",
+                f"permission denied for function {function.name}",
+                details="It is SECURITY DEFINER, and was not granted to this role by name.",
+                hint=f"To allow it: GRANT EXECUTE ON FUNCTION {function.sql}({types}) TO {role};",
+            )
+    is_one_value = statement.function and not statement.function.returns_set
+    if request.max_affected is not None and is_one_value:
+        raise APIError(400, "PGRST128", "max-affected needs a function that returns a set")
+    return statement
+
+
+def _own_settings(
+    db: Adapter, loaded: Loaded, request: Request, statement: Statement
+) -> dict[str, str]:
+    settings, action = {}, request.action
+    timeout = statement.function and statement.function.statement_timeout
+    if action.over_http and db.identity:
+        timeout = timeout or loaded.catalog.role_timeouts.get(db.identity.role)
+    if timeout:
+        settings["statement_timeout"] = timeout
+    if action.over_http and (action.resolution or action.verb == "put"):
+        settings[UPDATED] = "0"
+    if action.body_kind == "csv":
+        settings["datestyle"] = "ISO, YMD"  # Refuses 01/02/2024, where others would guess.
+    return settings
+
+
+def _encoded(placeholders: Placeholders, request: Request) -> list[bytes]:
+    try:
+        return [value.encode() for value in placeholders.values(request.values)]
+    except UnicodeEncodeError:
+        raise APIError(400, "22021", "A value has half of a surrogate pair") from None
+
+
+def _result(request: Request, statement: Statement, answer: Answer) -> Result:
+    action, function = request.action, statement.function
+    body, rows = answer.body, int(answer.rows or 0)
+    total = None if answer.total is None else int(answer.total)
+    affected = rows if total is None else total
+    if action.verb == "put" and affected != 1:
+        raise APIError(400, "PGRST115", "The body's primary key is not the one in the URL")
+    if request.single and rows != 1:
+        message = "Cannot coerce the result to a single JSON object"
+        raise APIError(406, "PGRST116", message, details=f"The result contains {rows} rows")
+    if request.max_affected is not None and affected > request.max_affected:
+        message = "Query result exceeds max-affected preference constraint"
+        raise APIError(400, "PGRST124", message, details=f"The query affects {affected} rows")
+    is_one = request.single or (function and not function.returns_set)
+    if action.returning == "representation" and action.format == "csv":
+        body = csv_format.document(statement.keys, body)
+    elif action.returning == "representation" and action.format == "json" and body and is_one:
+        body = body[1:-1] or b"null"
+    offset = 0 if statement.offset_slot is None else int(request.values[statement.offset_slot])
+    return Result(statement, body, rows, total, offset, answer)
+
+
+def _with_estimate(
+    db: Adapter, loaded: Loaded, request: Request, settings: Mapping[str, str], result: Result
+) -> Result:
+    if result.total is not None and result.total <= EXACT_UP_TO:
+        return result
+    placeholders = Placeholders()
+    sql = compile_estimate(loaded.catalog, request.action, placeholders)
+    plan = db.run_compiled(
+        sql,
+        _encoded(placeholders, request),
+        name=f"estimate {result.statement.name}",
+        read_only=True,
+        settings=settings,
+        plan=loaded,
+    )
+    estimate = json.loads(plan.get_value(0, 0) or b"")[0]["Plan"]["Plan Rows"]
+    seen = result.offset + result.rows if result.rows else 0
+    return result._replace(total=max(estimate, result.total or 0, seen))

@@ -1,0 +1,1 @@
+"""PostgREST's protocol at /rest/v1, and several of its requests as one at /batch/v1."""

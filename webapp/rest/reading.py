@@ -1,0 +1,166 @@
+"""From an HTTP request, or one operation of a batch, to a request of the query layer."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from werkzeug.http import parse_options_header
+
+from webapp.errors import APIError
+from webapp.query import bodies, csv_format
+from webapp.query.bodies import Body
+from webapp.query.parameters import Shape, require_no_nul, separate, split_query_string
+from webapp.query.request import Action, BodyKind, Request, Verb
+from webapp.rest.headers import Media, narrow_to_range, parse_accept, parse_prefer
+from webapp.settings import current_settings
+
+_VERBS: dict[str, Verb] = {
+    "GET": "read",
+    "HEAD": "read",
+    "POST": "insert",
+    "PATCH": "update",
+    "PUT": "put",
+    "DELETE": "delete",
+}
+_BODY_KINDS: dict[str, BodyKind] = {
+    "": "json",
+    "application/json": "json",
+    "text/csv": "csv",
+    "application/x-www-form-urlencoded": "form",
+    "text/plain": "text",
+    "text/xml": "xml",
+    "application/octet-stream": "bytea",
+}
+_LONGEST_REMEMBERED_QUERY = 8190
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str  # After /rest/v1/.
+    query_string: str
+    headers: Mapping[str, str]  # By names in lower case.
+    body: bytes
+
+
+class Understood(NamedTuple):
+    request: Request
+    media: Media
+    preferences: dict[str, Any]
+
+
+def understand(operation: Operation) -> Understood:
+    method, path, query_string, headers, data = operation
+    verb, name = _target(method, path)
+    is_safe = method in ("GET", "HEAD")
+    preferences, media = (
+        parse_prefer(headers.get("prefer", "")),
+        parse_accept(headers.get("accept", "")),
+    )
+    schema = _schema(headers.get("accept-profile" if is_safe else "content-profile"))
+    page = headers.get("range", "") if method == "GET" else ""
+    separated = (
+        _separate if len(query_string) <= _LONGEST_REMEMBERED_QUERY else _separate.__wrapped__
+    )
+    shape, shared_values = separated(query_string, page)
+    values, body = list(shared_values), None
+
+    if not is_safe and verb != "delete":
+        kind = _body_kind(headers.get("content-type", ""), verb)
+        if kind == "form" and verb == "call":
+            for key, value in split_query_string(_text(data)):
+                shape += (("argument", key, len(values)),)
+                values.append(require_no_nul(value))
+        else:
+            body = _body(kind, data, verb, has_columns=any(each[0] == "columns" for each in shape))
+            values.append(require_no_nul(body.text))
+
+    returning = preferences.get("return", "minimal")
+    if verb in ("read", "call"):
+        returning = "minimal" if method == "HEAD" else "representation"
+    elif returning == "headers-only" and verb != "insert":
+        returning = "minimal"
+    action = Action(
+        verb,
+        schema,
+        name,
+        shape,
+        body.kind if body else None,
+        body.keys if body else (),
+        body.is_list if body else False,
+        media.format,
+        media.strip_nulls,
+        returning,
+        preferences.get("count"),
+        preferences.get("resolution") if verb == "insert" else None,
+        preferences.get("missing") == "default",
+        is_safe,
+        current_settings().api_max_rows or None,
+        True,
+    )
+    limits_writes = "max-affected" in preferences and verb in ("update", "delete", "call")
+    max_affected = int(preferences["max-affected"]) if limits_writes else None
+    request = Request(
+        action, values, media.single, max_affected, preferences.get("tx") == "rollback", True
+    )
+    return Understood(request, media, preferences)
+
+
+def _target(method: str, path: str) -> tuple[Verb, str]:
+    name = require_no_nul(path).removeprefix("rpc/")
+    if not name or "/" in name:
+        hint = "A path is /<table> or /rpc/<function>."
+        raise APIError(404, "PGRST125", "Invalid path specified in request URL", hint=hint)
+    if method not in _VERBS:
+        raise APIError(405, "PGRST117", f"Unsupported HTTP method: {method}")
+    if name == path:
+        return _VERBS[method], name
+    if method not in ("GET", "HEAD", "POST"):
+        raise APIError(405, "PGRST101", f"Cannot use the {method} method on a function")
+    return "call", name
+
+
+def _schema(profile: str | None) -> str:
+    served = current_settings().served_schemas
+    if profile is None or profile in served:
+        return profile or served[0]
+    hint = f"Only these schemas are in API_SCHEMAS: {', '.join(served)}."
+    raise APIError(406, "PGRST106", f"Invalid schema: {profile}", hint=hint)
+
+
+@lru_cache(4096)
+def _separate(query_string: str, page: str) -> tuple[Shape, list[str]]:
+    return separate(narrow_to_range(split_query_string(query_string), page))
+
+
+def _body_kind(content_type: str, verb: Verb) -> BodyKind:
+    kind = _BODY_KINDS.get(content_type) or _BODY_KINDS.get(
+        parse_options_header(content_type)[0].lower()
+    )
+    if kind in ("json", "csv", "form") or (kind and verb == "call"):
+        return kind
+    hint = "Send application/json, text/csv or a form."
+    raise APIError(400, "PGRST102", f"Content-Type not acceptable: {content_type}", hint=hint)
+
+
+def _body(kind: BodyKind, data: bytes, verb: Verb, *, has_columns: bool) -> Body:
+    if kind == "json":
+        data = data or (b"{}" if verb == "call" else b"")
+        return bodies.json_body(
+            data, has_columns=has_columns, is_call=verb == "call", is_one_row=verb == "update"
+        )
+    if kind == "csv":
+        header, rows = csv_format.read_rows(data)
+        if verb == "update" and len(rows) > 1:
+            raise APIError(400, "PGRST102", f"An update takes one row, not {len(rows)}")
+        return Body(kind, bodies.encode(rows).decode(), tuple(header), is_list=True)
+    if kind == "form":
+        row = dict(split_query_string(_text(data)))
+        return Body(kind, bodies.encode(row).decode(), tuple(sorted(row)))
+    return Body(kind, "\\x" + data.hex() if kind == "bytea" else _text(data))
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise APIError(400, "PGRST102", "The body is not UTF-8") from None

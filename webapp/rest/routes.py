@@ -1,0 +1,82 @@
+"""The Flask routes of /rest/v1 and /batch/v1."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from string import punctuation
+from typing import Any
+from urllib.parse import quote
+
+from flask import Blueprint, Request, Response, request
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from webapp.auth.tokens import current_authenticator
+from webapp.cors import allow_cross_origin
+from webapp.database.adapter import Adapter
+from webapp.errors import APIError
+from webapp.rest.batch import run_batch
+from webapp.rest.reading import Operation
+from webapp.rest.serving import PREFIX, serve
+from webapp.settings import current_settings
+
+blueprint = Blueprint("headwater_rest", __name__)
+blueprint.after_request(allow_cross_origin)
+
+_METHODS = ["GET", "HEAD", "POST", "PATCH", "PUT", "DELETE"]
+
+
+class _Response(Response):
+    default_mimetype = None  # A reply with no body has no type.
+
+
+@blueprint.route(f"{PREFIX}/", methods=_METHODS, defaults={"path": ""})
+@blueprint.route(f"{PREFIX}/<path:path>", methods=_METHODS)
+def rest(path: str) -> Response:
+    environ = request.environ
+    method, headers = environ["REQUEST_METHOD"], _headers(environ)
+    db = _as_caller(headers)
+    body = b"" if method in ("GET", "HEAD", "DELETE") else _body(request)
+    operation = Operation(method, path, _query_string(environ), headers, body)
+    reply = serve(db, operation, headers)
+    response = _Response(reply.body, reply.status, reply.headers)
+    if method == "HEAD":
+        response.automatically_set_content_length = False
+        del response.headers["Content-Length"]  # The body was never made.
+    return response
+
+
+@blueprint.post("/batch/v1")
+def batch() -> Response:
+    headers = _headers(request.environ)
+    db = _as_caller(headers)
+    return Response(run_batch(db, _body(request), headers), mimetype="application/json")
+
+
+def _as_caller(headers: Mapping[str, str]) -> Adapter:
+    return Adapter(
+        current_authenticator().identify(headers.get("authorization"), headers.get("apikey"))
+    )
+
+
+def _headers(environ: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key.removeprefix("HTTP_").lower().replace("_", "-"): value
+        for key, value in environ.items()
+        if key.startswith(("HTTP_", "CONTENT_"))
+    }
+
+
+def _query_string(environ: Mapping[str, Any]) -> str:
+    """WSGI gives bytes as Latin-1, and some clients send UTF-8 without escaping it."""
+    text: str = environ.get("QUERY_STRING", "")
+    return text if text.isascii() else quote(text.encode("latin-1"), safe=punctuation)
+
+
+def _body(request: Request) -> bytes:
+    limit = current_settings().api_max_body_bytes
+    # One more, because a chunked body is cut off at the limit without a word.
+    request.max_content_length = limit + 1
+    with suppress(RequestEntityTooLarge):
+        if len(body := request.get_data()) <= limit:
+            return body
+    hint = "Send it in parts, or raise API_MAX_BODY_BYTES."
+    raise APIError(413, "HW004", f"The body is larger than {limit} bytes", hint=hint)

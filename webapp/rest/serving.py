@@ -1,0 +1,43 @@
+"""Serves one operation as one caller."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import msgspec
+from werkzeug.http import parse_cookie
+
+from webapp.database.adapter import Adapter
+from webapp.errors import APIError
+from webapp.query.execution import execute
+from webapp.query.schema import search_path
+from webapp.rest.reading import Operation, understand
+from webapp.rest.replying import Reply, reply
+from webapp.settings import current_settings
+
+PREFIX = "/rest/v1"
+
+
+def serve(db: Adapter, operation: Operation, sent_headers: Mapping[str, str]) -> Reply:
+    """`sent_headers` are the ones that SQL may read. A batch's operation cannot add to them."""
+    understood = understand(operation)
+    cookie = sent_headers.get("cookie")
+    settings = {
+        "search_path": search_path(
+            understood.request.action.schema, current_settings().api_extra_search_path
+        ),
+        "request.method": operation.method,
+        "request.path": f"/{operation.path}",
+        "request.headers": msgspec.json.encode(sent_headers).decode(),
+        "request.cookies": msgspec.json.encode(dict(parse_cookie(cookie))).decode()
+        if cookie
+        else "{}",
+    }
+    if zone := understood.preferences.get("timezone"):
+        settings["timezone"] = zone
+    try:
+        return execute(db, understood.request, settings, partial(reply, understood, PREFIX))
+    except APIError as error:
+        is_anonymous = db.identity and db.identity.role == (current_settings().anon_role or "anon")
+        if error.code == "42501" and is_anonymous:  # Signing in might help.
+            error.status, error.headers = 401, {"WWW-Authenticate": "Bearer"}
+        raise
