@@ -6,6 +6,7 @@ from webapp.auth.tokens import issue_token
 from webapp.database.rows import camel_case
 from webapp.errors import APIError
 from webapp.query.database import Database
+from webapp.realtime.live import live
 from webapp.settings import current_settings
 
 db = Database()
@@ -20,4 +21,5 @@ __all__ = [
     "current_settings",
     "db",
     "issue_token",
+    "live",
 ]

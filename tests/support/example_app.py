@@ -5,7 +5,7 @@ import time
 
 from flask import Flask, request
 
-from webapp import Headwater, db
+from webapp import Headwater, db, live
 
 app = Flask(__name__)
 Headwater(app)
@@ -33,6 +33,19 @@ def add_note():
 def sleep(seconds):
     db.query("select pg_sleep(%s)", [seconds])
     return {}
+
+
+@live.topic_rule
+def may_join(identity, topic):
+    return topic == "uploads" or topic == f"room:{identity.claims.get('room')}"
+
+
+@app.get("/shipments/<int:id>/live")
+def shipment_live(id):
+    if not (user := request.cookies.get("user")):
+        return {}, 401
+    documents = db.table("documents").select("id, name").eq("shipment_id", id)
+    return live.stream(documents, "uploads", user_id=user)
 
 
 @app.get("/export")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
+from webapp.auth.identity import Identity
 from webapp.database.adapter import Adapter
 from webapp.errors import APIError
 from webapp.query import bodies, execution
@@ -26,6 +27,13 @@ class QueryError(APIError):
 class Response:
     data: Any
     count: int | None = None
+
+
+class Read(NamedTuple):
+    identity: Identity | None
+    schema: str
+    table: str
+    pairs: Pairs
 
 
 class Query(Filters):
@@ -127,6 +135,12 @@ class Query(Filters):
     def sql(self) -> str:
         """The one statement that this query runs, with its values written in."""
         return execution.sql_text(self._db, self._request())
+
+    def as_read(self) -> "Read":
+        """What this query selects, for a stream to follow."""
+        if self._action.verb != "read":
+            raise TypeError("only a table's select() can be streamed")
+        return Read(self._db.identity, self._action.schema, self._action.name, self._pairs)
 
     def execute(self) -> Any:
         """A `Response`; or None from `maybe_single`, or the text of a plan."""

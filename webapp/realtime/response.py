@@ -9,15 +9,48 @@ from flask import Response, request
 from webapp.auth.identity import Identity
 from webapp.errors import APIError
 from webapp.query.errors import api_error
-from webapp.realtime import handoff, log, service
+from webapp.realtime import frames, handoff, log, service
 from webapp.realtime.position import Position
 from webapp.realtime.session import borrowed_session
 from webapp.realtime.stream import Stream
-from webapp.realtime.subscription import TableRequest, subscribe_to_table, subscribe_to_topic
+from webapp.realtime.subscription import (
+    Subscription,
+    TableRequest,
+    subscribe_to_table,
+    subscribe_to_topic,
+)
 
 MAX_SUBSCRIPTIONS = 100
 
 _HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+
+
+def require_sensible_count(subscriptions: int) -> None:
+    if not 0 < subscriptions <= MAX_SUBSCRIPTIONS:
+        raise APIError(
+            400,
+            "HW104",
+            f"A stream has 1 to {MAX_SUBSCRIPTIONS} subscriptions",
+            hint="Name each with sub=<table>?<filters> or sub=topic:<name>, URL-encoded.",
+        )
+
+
+def prepare(
+    tables: Sequence[TableRequest],
+    identity: Identity | None,
+    position: Position | None = None,
+    user_id: str | None = None,
+) -> tuple[list[Subscription], Position | None]:
+    """Check the subscriptions against the database, and whether `position` can be resumed from."""
+    try:
+        with borrowed_session() as session:
+            subscriptions: list[Subscription] = [
+                subscribe_to_table(session, table, identity) for table in tables
+            ]
+            can_resume = position and log.can_resume(session, position, user_id)
+            return subscriptions, position if can_resume else None
+    except psycopg.Error as error:
+        raise api_error(error) from error
 
 
 def stream_response(
@@ -30,34 +63,42 @@ def stream_response(
     rejoins_on_reset: bool,
 ) -> Response:
     """Whatever can be refused is refused here, with a status, before the stream begins."""
-    if not 0 < len(tables) + len(topics) <= MAX_SUBSCRIPTIONS:
-        raise APIError(
-            400,
-            "HW104",
-            f"A stream has 1 to {MAX_SUBSCRIPTIONS} subscriptions",
-            hint="Name each with sub=<table>?<filters> or sub=topic:<name>, URL-encoded.",
-        )
+    require_sensible_count(len(tables) + len(topics))
     running = service.start()
-    if len(running.hub) >= running.max_streams:
-        raise _full(f"This worker has its {running.max_streams} streams", "Raise LIVE_MAX_STREAMS.")
     event_id = request.headers.get("Last-Event-ID") or request.args.get("last_event_id")
-    position = Position.parse(event_id or "")
     try:
-        with borrowed_session() as session:
-            subscriptions = [subscribe_to_table(session, table, identity) for table in tables]
-            if position and not log.can_resume(session, position, user_id):
-                position = None
-    except psycopg.Error as error:
-        raise api_error(error) from error
-    stream = Stream(
-        [*subscriptions, *(subscribe_to_topic(topic, user_id) for topic in topics)],
-        identity=identity,
-        user_id=user_id,
-        expires_at=expires_at,
-        rejoins_on_reset=rejoins_on_reset,
-    )
-    stream.position, stream.has_gap = position, bool(event_id and not position)
+        if len(running.hub) >= running.max_streams:
+            raise _full(
+                f"This worker has its {running.max_streams} streams", "Raise LIVE_MAX_STREAMS."
+            )
+        subscriptions, position = prepare(tables, identity, Position.parse(event_id or ""), user_id)
+        stream = Stream(
+            [*subscriptions, *(subscribe_to_topic(topic, user_id) for topic in topics)],
+            identity=identity,
+            user_id=user_id,
+            expires_at=expires_at,
+            rejoins_on_reset=rejoins_on_reset,
+        )
+        stream.position, stream.has_gap = position, bool(event_id and not position)
+        return _carry(running, stream)
+    except APIError as error:
+        if error.status == 503 and _is_event_source():
+            return come_back_later()
+        raise
 
+
+def come_back_later() -> Response:
+    """`EventSource` gives up on any status but 200, but comes back after an empty stream."""
+    return _event_stream(iter([frames.retry() + b"\n"]))
+
+
+def _is_event_source() -> bool:
+    headers = request.headers
+    sends_no_token = "Authorization" not in headers and "apikey" not in headers
+    return sends_no_token and headers.get("Accept") == "text/event-stream"
+
+
+def _carry(running: service.Service, stream: Stream) -> Response:
     if handoff.can_take_socket(request.environ):
         return _event_stream(_hand_over(running, stream, request.environ))
     if not running.relay_slots.acquire(blocking=False):
@@ -80,7 +121,8 @@ def _hand_over(
 
 def _event_stream(body: Iterator[bytes]) -> Response:
     response = Response(body, headers=_HEADERS, mimetype="text/event-stream")
-    response.implicit_sequence_conversion = False  # A hook that reads the body would wait for ever.
+    # A hook that read the body would wait for ever.
+    response.implicit_sequence_conversion = False
     return response
 
 

@@ -1,27 +1,100 @@
-"""/realtime/v1: streams for whoever has a verified token."""
+"""/realtime/v1: streams for whoever has a verified token, or a ticket got with one."""
 
+import msgspec
+import psycopg
 from flask import Blueprint, Response, request
 
+from webapp.auth.identity import Identity
 from webapp.auth.tokens import current_authenticator
 from webapp.cors import allow_cross_origin
-from webapp.realtime.response import stream_response
+from webapp.database.failures import is_outage
+from webapp.errors import APIError
+from webapp.query.parameters import require_no_nul
+from webapp.realtime import tickets
+from webapp.realtime.live import live
+from webapp.realtime.response import (
+    come_back_later,
+    prepare,
+    require_sensible_count,
+    stream_response,
+)
 from webapp.realtime.subscription import TableRequest
+from webapp.request_body import read_body
 from webapp.settings import current_settings
 
 blueprint = Blueprint("headwater_realtime", __name__, url_prefix="/realtime/v1")
 blueprint.after_request(allow_cross_origin)
 
+_MAX_BODY_BYTES = 256 * 1024
 
-@blueprint.get("/stream")
+
+class _Subscriptions(msgspec.Struct):
+    subs: list[str]
+
+
+@blueprint.route("/stream", methods=["GET", "POST"])
 def stream() -> Response:
+    if "ticket" not in request.args:
+        return _open(caller(), _asked_for())
+    try:
+        return _open(*tickets.redeem(request.args["ticket"]))
+    except psycopg.Error as error:
+        if not is_outage(error):
+            raise
+        return come_back_later()
+
+
+@blueprint.post("/ticket")
+def ticket() -> Response:
+    identity, subs = caller(), _asked_for()
+    # EventSource never shows why a request failed, so any refusal has to come now.
+    prepare(_sources(identity, subs)[0], identity)
+    answer = {"ticket": tickets.issue(identity, subs), "expires_in": tickets.LIFETIME_SECONDS}
+    return Response(
+        msgspec.json.encode(answer),
+        headers={"Cache-Control": "no-store"},
+        mimetype="application/json",
+    )
+
+
+def caller() -> Identity:
     headers = request.headers
-    identity = current_authenticator().identify(headers.get("Authorization"), headers.get("apikey"))
+    return current_authenticator().identify(headers.get("Authorization"), headers.get("apikey"))
+
+
+def _asked_for() -> list[str]:
+    subs = request.args.getlist("sub")
+    if request.method == "POST" and (
+        body := read_body(_MAX_BODY_BYTES, "Use fewer or shorter filters.")
+    ):
+        try:
+            subs += msgspec.json.decode(body, type=_Subscriptions).subs
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            hint = 'Send {"subs": ["documents?id=eq.7", "topic:uploads"]}.'
+            raise APIError(400, "PGRST102", f"Cannot read the body: {error}", hint=hint) from None
+    return [require_no_nul(sub) for sub in dict.fromkeys(subs)]
+
+
+def _sources(identity: Identity, subs: list[str]) -> tuple[list[TableRequest], list[str]]:
+    require_sensible_count(len(subs))
+    topics = [sub.removeprefix("topic:") for sub in subs if sub.startswith("topic:")]
+    for topic in topics:
+        if not live.may_join(identity, topic):
+            hint = "The app decides who may, with a function under @live.topic_rule."
+            raise APIError(403, "HW107", f"You may not join the topic {topic}", hint=hint)
     schemas = current_settings().served_schemas
+    return [
+        TableRequest.parse(sub, schemas) for sub in subs if not sub.startswith("topic:")
+    ], topics
+
+
+def _open(identity: Identity, subs: list[str]) -> Response:
+    tables, topics = _sources(identity, subs)
     return stream_response(
-        [TableRequest.parse(text, schemas) for text in dict.fromkeys(request.args.getlist("sub"))],
-        [],
+        tables,
+        topics,
         identity=identity,
         user_id=identity.user_id,
         expires_at=identity.expires_at,
-        rejoins_on_reset=False,
+        rejoins_on_reset=bool(topics),
     )

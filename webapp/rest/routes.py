@@ -1,18 +1,16 @@
 """The Flask routes of /rest/v1 and /batch/v1."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from string import punctuation
 from typing import Any
 from urllib.parse import quote
 
-from flask import Blueprint, Request, Response, request
-from werkzeug.exceptions import RequestEntityTooLarge
+from flask import Blueprint, Response, request
 
 from webapp.auth.tokens import current_authenticator
 from webapp.cors import allow_cross_origin
 from webapp.database.adapter import Adapter
-from webapp.errors import APIError
+from webapp.request_body import read_body
 from webapp.rest.batch import run_batch
 from webapp.rest.reading import Operation
 from webapp.rest.serving import PREFIX, serve
@@ -34,7 +32,7 @@ def rest(path: str) -> Response:
     environ = request.environ
     method, headers = environ["REQUEST_METHOD"], _headers(environ)
     db = _as_caller(headers)
-    body = b"" if method in ("GET", "HEAD", "DELETE") else _body(request)
+    body = b"" if method in ("GET", "HEAD", "DELETE") else _body()
     operation = Operation(method, path, _query_string(environ), headers, body)
     reply = serve(db, operation, headers)
     response = _Response(reply.body, reply.status, reply.headers)
@@ -48,7 +46,7 @@ def rest(path: str) -> Response:
 def batch() -> Response:
     headers = _headers(request.environ)
     db = _as_caller(headers)
-    return Response(run_batch(db, _body(request), headers), mimetype="application/json")
+    return Response(run_batch(db, _body(), headers), mimetype="application/json")
 
 
 def _as_caller(headers: Mapping[str, str]) -> Adapter:
@@ -71,12 +69,6 @@ def _query_string(environ: Mapping[str, Any]) -> str:
     return text if text.isascii() else quote(text.encode("latin-1"), safe=punctuation)
 
 
-def _body(request: Request) -> bytes:
-    limit = current_settings().api_max_body_bytes
-    # One more, because a chunked body is cut off at the limit without a word.
-    request.max_content_length = limit + 1
-    with suppress(RequestEntityTooLarge):
-        if len(body := request.get_data()) <= limit:
-            return body
+def _body() -> bytes:
     hint = "Send it in parts, or raise API_MAX_BODY_BYTES."
-    raise APIError(413, "HW004", f"The body is larger than {limit} bytes", hint=hint)
+    return read_body(current_settings().api_max_body_bytes, hint)

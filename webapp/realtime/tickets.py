@@ -1,0 +1,32 @@
+"""Tickets, for `EventSource`, which can send no header. A token in a URL would end up in logs."""
+
+import json
+from base64 import urlsafe_b64encode
+from functools import cache
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from webapp.auth.identity import Identity
+from webapp.database.adapter import Adapter
+from webapp.errors import APIError
+
+LIFETIME_SECONDS = 60
+
+
+def issue(identity: Identity, subs: list[str]) -> str:
+    """A ticket opens these subscriptions and nothing else, and does not show whose it is."""
+    return _sealer().encrypt(json.dumps([identity.role, identity.claims, subs]).encode()).decode()
+
+
+def redeem(ticket: str) -> tuple[Identity, list[str]]:
+    try:
+        role, claims, subs = json.loads(_sealer().decrypt(ticket.encode(), LIFETIME_SECONDS))
+    except InvalidToken:
+        hint = "Get a new one from POST /realtime/v1/ticket."
+        raise APIError(401, "HW106", "The ticket has expired or is not valid", hint=hint) from None
+    return Identity(role, claims), subs
+
+
+@cache
+def _sealer() -> Fernet:
+    return Fernet(urlsafe_b64encode(Adapter().query_value("select key from headwater.ticket_key")))
