@@ -79,3 +79,18 @@ def test_a_repeated_read_is_one_round_trip_and_is_not_parsed_again(
         ]
         assert proxy.round_trips - before == 1
         assert b"json_agg" not in proxy.sent
+
+
+def test_a_column_changed_twice_in_one_transaction_is_noticed():
+    with db.transaction() as tx:
+        tx.execute("create table things as select 1 as old")
+        assert tx.table("things").select("old").execute().data == [{"old": 1}]
+        tx.execute("alter table things rename old to new")
+    assert db.table("things").select("new").execute().data == [{"new": 1}]
+
+
+def test_loading_does_not_wait_for_a_migrations_locks(api, sql, configure):
+    configure(PG_STATEMENT_TIMEOUT_MS=2000)
+    with sql.transaction():
+        sql.execute("lock shipments, documents, papers; alter sequence shipments_id_seq restart")
+        assert api("GET carriers?id=eq.1").json == [{"id": 1, "name": "North"}]

@@ -15,7 +15,7 @@ from webapp.resources import packaged_sql
 
 _CHECK_SECONDS = 1.0
 _CHECK_SHARE_OF_TIME = 0.01  # A very large catalog is checked less often.
-_REMEMBERED_STATEMENTS = 2048
+_REMEMBERED_BYTES = 4_000_000  # Some 4,000 statements of the usual size, with their keys.
 
 _SETTINGS = {"search_path": "", "jit": "off"}
 
@@ -26,13 +26,18 @@ class Loaded:
 
     catalog: Catalog
     statements: dict[Action, Statement] = field(default_factory=dict)
+    size: int = 0
 
     def statement(self, action: Action) -> Statement:
         if (statement := self.statements.get(action)) is None:
             statement = compile_action(self.catalog, action, Placeholders())
-            if len(self.statements) >= _REMEMBERED_STATEMENTS:
-                self.statements.clear()
+            size = len(statement.sql) + len(repr(action))
+            if size > _REMEMBERED_BYTES // 16:
+                return statement
+            if self.size + size > _REMEMBERED_BYTES:
+                self.statements, self.size = {}, 0
             self.statements[action] = statement
+            self.size += size
         return statement
 
 
