@@ -94,6 +94,11 @@ def test_a_remembered_token_still_expires(configure, monkeypatch):
         current_authenticator().verify(bearer)
 
 
+def test_an_expiry_past_any_date_is_refused(configure):
+    with pytest.raises(APIError, match="out of range"):
+        current_authenticator().verify(token(exp=10**400))
+
+
 def test_the_command_mints_keys_and_user_tokens(configure):
     configure(JWT_AUDIENCE="desk")
 

@@ -1,5 +1,6 @@
 """Signs tokens, and verifies them into identities."""
 
+import sys
 import time
 from collections.abc import Mapping
 from functools import cache, lru_cache
@@ -96,6 +97,8 @@ class Authenticator:
                 f"The token's role {role!r} may not use this API",
                 hint="To allow it, add the role to API_ROLES.",
             )
+        if int(claims.get("exp", 0)) > sys.float_info.max:
+            raise _invalid("PGRST303", "JWT claims are not valid: exp is out of range")
         return Identity(role, claims)
 
     def _decode(self, token: str) -> dict[str, Any]:
