@@ -109,3 +109,7 @@ def test_an_unhandled_error_tells_the_browser_nothing():
     response = app.test_client().get("/")
     assert response.status_code == 500
     assert "ports" not in response.text
+
+
+def test_a_filters_column_may_be_quoted_already():
+    assert ids(db.table("ports").select("id").eq('"name"', "Busan")) == [2]

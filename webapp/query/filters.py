@@ -1,11 +1,12 @@
 """The builder's filter methods. They write the same parameters that a URL would have."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, Self
 
 from webapp.query import bodies
-from webapp.query.scanner import quote
+from webapp.query.scanner import QUOTED, quote
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -153,7 +154,7 @@ def word(option: Any) -> Any:
 
 def _key(column: str) -> str:
     if not {*',:()"\\'}.isdisjoint(column):
-        return quote(column)
+        return column if re.fullmatch(QUOTED, column) else quote(column)
     path, dot, name = column.rpartition(".")
     return f"{path}{dot}{quote(name)}" if name in _RESERVED_WORDS else column
 
