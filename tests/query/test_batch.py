@@ -100,3 +100,11 @@ def test_a_whole_batch_can_be_tried_and_undone(api, sql):
 )
 def test_a_malformed_batch_is_refused(api, operations):
     assert run(api, *operations).json["code"] == "HW002"
+
+
+def test_a_status_set_in_sql_is_that_operations_alone(api, sql):
+    sql.execute("""
+        create function accept() returns text language sql
+            return set_config('response.status', '202', true)""")
+    done = run(api, {"method": "POST", "path": "/rpc/accept"}, {"method": "GET", "path": "/ports"})
+    assert [result["status"] for result in done.json["results"]] == [202, 200]

@@ -244,3 +244,31 @@ def test_cors(api, configure):
     )
     configure(CORS_ORIGINS="https://other.example")
     assert "Access-Control-Allow-Origin" not in api("GET ports", headers=asking).headers
+
+
+def test_a_table_named_like_an_alias_is_not_confused_with_it(api, sql):
+    sql.execute("""
+        create table "ports 2" (port int references ports); insert into "ports 2" values (2);
+        grant select on "ports 2" to public""")
+    found = api("GET ports?id=eq.2&select=ports 2(ports(id))")
+    assert found.json == [{"ports 2": [{"ports": {"id": 2}}]}]
+
+
+def test_a_bare_count_in_a_spread_is_counted_as_one_row(api):
+    found = api("GET documents?select=...shipments(count)&limit=1", prefer="count=exact")
+    assert (found.json, found.headers["Content-Range"]) == ([{"count": 3}], "0-0/1")
+
+
+def test_an_embed_that_is_paged_away_gives_nothing_to_order_by(api):
+    found = api("GET shipments?select=id,ports!origin_id(name)&ports.limit=0&order=ports(name),id")
+    assert [row["id"] for row in found.json] == [1, 2, 3]
+
+
+def test_a_function_runs_even_if_its_value_is_not_shown(api, sql):
+    sql.execute("""
+        create function require_admin() returns void language plpgsql stable
+            as $$ begin raise 'not an admin'; end $$""")
+    assert api("POST rpc/require_admin").json["message"] == "not an admin"
+    assert api("HEAD rpc/require_admin").status_code == 400
+    api("POST rpc/land?limit=0", {"shipment": 2})
+    assert api("GET shipments?id=eq.2&select=stage").json == [{"stage": "landed"}]

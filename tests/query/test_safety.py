@@ -125,6 +125,7 @@ def test_a_roles_statement_timeout_applies(api, sql, admin):
         ("GET por%00ts", None, 400),
         ("GET ports?name=match.(", None, 400),
         ("GET ports?select=id::nothing", None, 400),
+        ("GET ports?select=name::unknown", None, 400),
         ("GET ports?limit=99999999999999999999", None, 400),
         (f"GET ports?select={'x' * 64}:id", None, 400),
         ("GET ports?or=" + "(or" * 40 + "(id.eq.1" + ")" * 41, None, 400),
@@ -137,6 +138,11 @@ def test_bad_input_is_the_callers_error(api, request_line, body, status):
     response = api(request_line, data=body)
     assert response.status_code == status
     assert response.json["message"]
+
+
+def test_a_value_nested_too_deeply_for_postgresql_is_the_callers_error(api):
+    form = {"ref": "deep", "meta": "[" * 100_000}
+    assert api("POST shipments", data=form).status_code == 413
 
 
 def skeleton(pairs):

@@ -162,6 +162,9 @@ def test_a_csv_loads_as_people_save_it(api, saved):
         (b"ref,value\nA,1\nB\n", "line 3 has 1 fields"),
         (b"ref,ref\nA,B\n", "'ref' twice"),
         (b"ref,sailed_on\nA,01/02/2024\n", "01/02/2024"),
+        (b"ref,sailed_on\nA,1/2/24\n", "YYYY-MM-DD"),
+        (b"ref,sailed_on\nA,02-Jan-24\n", "YYYY-MM-DD"),
+        (b"NULL\nA\n", "'NULL' column"),
     ],
 )
 def test_an_ambiguous_csv_is_refused_with_the_cause(api, sql, saved, cause):
@@ -187,3 +190,29 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back_whole(api, sql):
     sql.execute("delete from shipments where id >= 100")
     api("POST shipments", data=exported, headers=CSV)
     assert column(sql, "select note from shipments where id >= 100 order by ref") == notes
+
+
+def test_columns_picks_from_a_csv_header_in_any_letter_case(api):
+    made = api("POST carriers?columns=id,name", data="ID,Name,x\n7,E,y", headers=CSV, prefer=SHOW)
+    assert made.json == [{"id": 7, "name": "E"}]
+
+
+@pytest.mark.parametrize("prefer", ["return=minimal; tx=rollback", "TX = rollback"])
+def test_a_trial_is_a_trial_however_it_is_spelled(api, sql, prefer):
+    assert api("DELETE documents?id=gt.0", prefer=prefer).status_code == 204
+    assert column(sql, "select count(*) from documents") == [3]
+
+
+def test_a_trial_fails_where_its_commit_would(api, sql):
+    sql.execute("""
+        alter table documents
+            alter constraint documents_shipment_id_fkey deferrable initially deferred""")
+    orphan = {"shipment_id": 9, "name": "orphan"}
+    batch = {"operations": [{"method": "POST", "path": "/documents", "body": orphan}]}
+    assert api("POST documents", orphan, prefer="tx=rollback").json["code"] == "23503"
+    assert api("POST /batch/v1", batch, prefer="tx=rollback").json["code"] == "23503"
+
+
+def test_a_view_that_takes_no_writes_refuses_them(api, sql):
+    sql.execute("create view sums as select count(*) from ports; grant all on sums to public")
+    assert api("POST sums", {"count": 1}).status_code == 405

@@ -31,6 +31,13 @@ class Answer(NamedTuple):
     rows_updated: bytes | None = None
 
 
+class Estimate(NamedTuple):
+    """The statement that asks the planner how many rows a read has."""
+
+    sql: bytes
+    placeholders: Placeholders
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     sql: bytes
@@ -42,6 +49,8 @@ class Statement:
     function: Function | None
     definers: tuple[Function, ...]  # The SECURITY DEFINER functions that it calls.
     can_upsert: bool
+    estimate: Estimate | None
+    table_reads: int
 
 
 class _Parts(NamedTuple):
@@ -54,7 +63,7 @@ class _Parts(NamedTuple):
 
 def compile_action(catalog: Catalog, action: Action, placeholders: Placeholders) -> Statement:
     parameters = parse(action.shape)
-    query, function, can_upsert = parameters.query, None, False
+    query, function, can_upsert, estimate = parameters.query, None, False, None
     shows_rows = action.returning == "representation"
     context = Context(catalog, placeholders, action.row_limit if shows_rows else None)
     if action.verb == "call":
@@ -65,12 +74,12 @@ def compile_action(catalog: Catalog, action: Action, placeholders: Placeholders)
         parameters.require_no_arguments()
         if action.verb == "read":
             parts = _read_parts(context, action, query, table, table.sql, None)
+            if action.counting in ("planned", "estimated"):
+                estimate = _estimate(catalog, table, query)
         else:
             write = writing.Write(context, action, parameters, table)
-            parts, can_upsert = (
-                _write_parts(context, action, query, write),
-                bool(write.conflict_key),
-            )
+            parts = _write_parts(context, action, query, write)
+            can_upsert = bool(write.conflict_key)
 
     columns = [f"{_body(context, action, parts, function)} as body", "count(*) as rows"]
     columns.append(f"{parts.total} as total")
@@ -91,15 +100,15 @@ def compile_action(catalog: Catalog, action: Action, placeholders: Placeholders)
         function=function,
         definers=tuple(each for each in context.called if each.trusted_roles is not None),
         can_upsert=can_upsert,
+        estimate=estimate,
+        table_reads=context.table_reads,
     )
 
 
-def compile_estimate(catalog: Catalog, action: Action, placeholders: Placeholders) -> bytes:
-    """The statement that asks the planner how many rows a read has."""
-    table = catalog.table(action.name)
-    context = Context(catalog, placeholders, None)
-    matches = _selection(context, table, parse(action.shape).query, table.sql).matches()
-    return f"explain (format json) {matches}".encode()
+def _estimate(catalog: Catalog, table: Table, query: Query) -> Estimate:
+    context = Context(catalog, Placeholders(), None)
+    matches = _selection(context, table, query, table.sql).matches()
+    return Estimate(f"explain (format json) {matches}".encode(), context.placeholders)
 
 
 def _selection(context: Context, table: Table, query: Query, source: str) -> Selection:
@@ -129,7 +138,9 @@ def _call_parts(
     # With no columns to name, any filter or order is refused, and only a page can be asked for.
     selection = _selection(context, Table(0, function.schema, function.name, {}), query, "result")
     items = [Item("value", function.name)]
-    total = "(select count(*) from result)" if action.counting else "null"
+    # Counting makes it run. PostgreSQL would skip a call whose value is not shown, as of void.
+    is_counted = action.counting or not function.returns_set
+    total = "(select count(*) from result)" if is_counted else "null"
     element = f"page.{identifier(function.name)}"
     return _Parts(source, selection.select(items, is_list=True), items, total, element)
 

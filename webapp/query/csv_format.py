@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from webapp.errors import APIError
 
@@ -33,21 +33,29 @@ def _defuse(cell: re.Match[str]) -> str:
     return cell[0] if cell["bare"] is None else f"'{cell[0]}"
 
 
-def read_rows(body: bytes) -> tuple[list[str], list[dict[str, str | None]]]:
+def read_rows(body: bytes) -> tuple[list[str], Iterator[dict[str, str | None]]]:
     """The header and the rows. NULL is null, and an empty row is no row."""
     try:
-        text = body.decode("utf-8-sig")
+        lines = _lines(body.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise _invalid("it is not UTF-8", "Save it as CSV UTF-8.") from None
+    if (first := next(lines, None)) is None:
+        raise _invalid("it has no header")
+    header = _header(first[1])
+    return header, (_row(header, number, cells) for number, cells in lines)
+
+
+def _lines(text: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), strict=True)
     try:
-        lines = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+        yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
     except csv.Error as error:
         _require_commas(text.lstrip().partition("\n")[0])
         raise _invalid(f"line {reader.line_num}: {error}") from None
-    if not lines:
-        raise _invalid("it has no header")
-    header = [_restored(name.strip()) or "" for name in lines[0][1]]
+
+
+def _header(cells: list[str]) -> list[str]:
+    header = [_restored(cell.strip()) or cell.strip() for cell in cells]
     while not header[-1]:  # Columns that were once used, and that a spreadsheet still saves.
         header.pop()
     if len(header) == 1:
@@ -56,12 +64,13 @@ def read_rows(body: bytes) -> tuple[list[str], list[dict[str, str | None]]]:
         raise _invalid(f"column {header.index('') + 1} of the header has no name")
     if len(set(header)) < len(header):
         raise _invalid(f"the header has '{Counter(header).most_common(1)[0][0]}' twice")
-    for number, cells in lines:
-        if len(cells) < len(header) or any(cells[len(header) :]):
-            raise _invalid(f"line {number} has {len(cells)} fields, and the header {len(header)}")
-    return header, [
-        dict(zip(header, map(_restored, cells), strict=False)) for _, cells in lines[1:]
-    ]
+    return header
+
+
+def _row(header: list[str], number: int, cells: list[str]) -> dict[str, str | None]:
+    if len(cells) < len(header) or any(cells[len(header) :]):
+        raise _invalid(f"line {number} has {len(cells)} fields, and the header {len(header)}")
+    return dict(zip(header, map(_restored, cells), strict=False))
 
 
 def _restored(cell: str) -> str | None:

@@ -20,12 +20,17 @@ _STATUSES = {
     "42P17": 500,
     "53400": 500,
     "P0001": 400,
-    "54001": 500,
     "53": 503,
     "54": 413,
     **dict.fromkeys(("0L", "0P", "28"), 403),
     **dict.fromkeys(("09", "25", "2D", "38", "39", "3B", "40", "55", "57", "58"), 500),
     **dict.fromkeys(("F0", "HV", "P0", "XX"), 500),
+}
+# Where these states come from tells that the request is at fault, and not the server.
+_STATUSES_BY_SOURCE = {
+    ("55000", "rewriteHandler"): 405,  # A write to a view that takes none.
+    ("XX000", "parse_coerce"): 400,  # A cast to a pseudo-type.
+    ("XX000", "lwgeom"): 400,  # A malformed PostGIS geometry.
 }
 _ROLE_TROUBLE = re.compile(r'role "(.*)" does not exist|permission denied to set role "(.*)"')
 
@@ -45,14 +50,21 @@ def api_error(error: psycopg.Error) -> APIError:
             " user in DATABASE_URL."
         )
         return APIError(401 if role[1] else 403, state, message, hint=hint)
-    status = _STATUSES.get(state) or _STATUSES.get(state[:2], 400)
-    if state.startswith("PT"):
-        status = int(state[2:]) if re.fullmatch(r"PT[2-5]\d\d", state) else 500
-    elif state == "21000" and "more than one row" in message:
-        status = 500  # A view's or a policy's subquery is at fault.
-    elif state == "XX000" and (diagnostics.source_file or "").startswith("lwgeom"):
-        status = 400  # PostGIS calls a malformed geometry an internal error.
+    status = _status(state, diagnostics)
     return APIError(status, state, message, details=diagnostics.message_detail, hint=hint)
+
+
+def _status(state: str, diagnostics: psycopg.errors.Diagnostic) -> int:
+    if state.startswith("PT"):
+        return int(state[2:]) if re.fullmatch(r"PT[2-5]\d\d", state) else 500
+    if state == "21000" and "more than one row" in (diagnostics.message_primary or ""):
+        return 500  # A view's or a policy's subquery is at fault.
+    if state == "54001" and "function" in (diagnostics.context or ""):
+        return 500  # It recursed without end. Otherwise a value is nested too deeply.
+    for (its_state, source), status in _STATUSES_BY_SOURCE.items():
+        if state == its_state and (diagnostics.source_file or "").startswith(source):
+            return status
+    return _STATUSES.get(state) or _STATUSES.get(state[:2], 400)
 
 
 def _outage(error: psycopg.Error) -> APIError:

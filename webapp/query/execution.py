@@ -14,7 +14,7 @@ from webapp.database.pipeline import first_row
 from webapp.errors import APIError
 from webapp.query import csv_format
 from webapp.query.catalog_cache import Loaded, catalogs
-from webapp.query.compiler import EXACT_UP_TO, Answer, Statement, compile_action, compile_estimate
+from webapp.query.compiler import EXACT_UP_TO, Answer, Statement, compile_action
 from webapp.query.errors import api_error
 from webapp.query.expressions import Placeholders
 from webapp.query.request import Request
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 # Errors that a catalog from before some DDL could be the cause of.
 _MAYBE_STALE = ("PGRST2", "PGRST105", "42", "22", "0A")
+# Nested subqueries look costly to the planner, and JIT then takes far longer than they would.
+_MOST_TABLE_READS_FOR_JIT = 4
 
 
 class Result(NamedTuple):
@@ -77,6 +79,11 @@ def explain(db: Adapter, request: Request, options: str) -> str:
     return _with_catalog(db, request, run)
 
 
+def check_deferred_constraints(db: Adapter) -> None:
+    """Make a trial that will be rolled back fail where its COMMIT would have."""
+    db.run_compiled(b"set constraints all immediate", [], name="constraints", read_only=False)
+
+
 def _with_catalog(db: Adapter, request: Request, work: Callable[[Loaded], T]) -> T:
     """Do `work`, and once more if it fails and the catalog turns out to have changed."""
     began, schema = monotonic(), request.action.schema
@@ -105,15 +112,15 @@ def _run(
     settings: Mapping[str, str],
     finish: Callable[[Result], T],
 ) -> T:
-    action, statement = request.action, _permitted(db, loaded, request)
+    statement = _permitted(db, loaded, request)
     local = {**settings, **_own_settings(db, loaded, request, statement)}
     finished: list[T] = []
 
     def conclude(raw: PGresult) -> bool:
         result = _result(request, statement, Answer(*first_row(raw)))
-        if action.verb == "read" and action.counting in ("planned", "estimated"):
-            result = _with_estimate(db, loaded, request, local, result)
-        finished.append(finish(result))
+        finished.append(finish(_with_estimate(db, loaded, request, local, result)))
+        if request.roll_back and not statement.read_only:
+            check_deferred_constraints(db)
         return not request.roll_back
 
     may_refuse = request.may_refuse or request.max_affected is not None
@@ -161,8 +168,10 @@ def _own_settings(
         settings["statement_timeout"] = timeout
     if action.over_http and (action.resolution or action.verb == "put"):
         settings[UPDATED] = "0"
+    if statement.table_reads > _MOST_TABLE_READS_FOR_JIT:
+        settings["jit"] = "off"
     if action.body_kind == "csv":
-        settings["datestyle"] = "ISO, YMD"  # Refuses 01/02/2024, where others would guess.
+        settings["datestyle"] = "ISO, YMD"  # Refuses 01/02/2024 in arrays and ranges too.
     return settings
 
 
@@ -198,10 +207,10 @@ def _result(request: Request, statement: Statement, answer: Answer) -> Result:
 def _with_estimate(
     db: Adapter, loaded: Loaded, request: Request, settings: Mapping[str, str], result: Result
 ) -> Result:
-    if result.total is not None and result.total <= EXACT_UP_TO:
+    is_exact = result.total is not None and result.total <= EXACT_UP_TO
+    if is_exact or result.statement.estimate is None:
         return result
-    placeholders = Placeholders()
-    sql = compile_estimate(loaded.catalog, request.action, placeholders)
+    sql, placeholders = result.statement.estimate
     plan = db.run_compiled(
         sql,
         _encoded(placeholders, request),

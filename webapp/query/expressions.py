@@ -15,6 +15,7 @@ _KEYWORD_TYPE = re.compile(
     r"(small|big)?int|integer|boolean|decimal|real|float|double precision|char"
     r"|(character|bit)( varying)?|time(stamp)? with(out)? time zone"
 )
+_MAX_PLACEHOLDERS = 65_535  # PostgreSQL's protocol counts them in two bytes.
 
 
 class Placeholders:
@@ -25,15 +26,21 @@ class Placeholders:
         self._numbers: dict[int | tuple[str, str], int] = {}
 
     def slot(self, slot: int) -> str:
-        return self._spell(self._numbers.setdefault(slot, len(self._numbers) + 1))
+        return self._placeholder(slot)
 
     def constant(self, text: str, type_name: str) -> str:
         """A value that belongs to the query's shape, such as a JSON key."""
-        number = self._numbers.setdefault((text, type_name), len(self._numbers) + 1)
-        return f"{self._spell(number)}::{type_name}"
+        return f"{self._placeholder((text, type_name))}::{type_name}"
 
     def values(self, request_values: Sequence[str]) -> list[str]:
         return [request_values[s] if isinstance(s, int) else s[0] for s in self._numbers]
+
+    def _placeholder(self, source: int | tuple[str, str]) -> str:
+        number = self._numbers.setdefault(source, len(self._numbers) + 1)
+        if number > _MAX_PLACEHOLDERS:
+            message = f"A query has at most {_MAX_PLACEHOLDERS} values"
+            raise APIError(400, "PGRST100", message, hint="The whole list of an `in` is one value.")
+        return self._spell(number)
 
 
 @dataclass(frozen=True)

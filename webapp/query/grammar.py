@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 
 from webapp.query.operators import AGGREGATES, IS_OPERANDS, OPERATORS
-from webapp.query.scanner import QUOTED, Scanner, quote, unescape
+from webapp.query.scanner import MAX_NESTING, QUOTED, Scanner, quote, unescape
 from webapp.query.tree import (
     EVERY_COLUMN,
     Condition,
@@ -23,7 +23,7 @@ from webapp.query.tree import (
     Test,
 )
 
-_TEST = re.compile(rf"(not\.)?({'|'.join(OPERATORS)})(?:\(([\w. ]+)\))?\.")
+_TEST = re.compile(rf"(not\.)?({'|'.join(OPERATORS)})(?:\(([\w. ]{{1,127}})\))?\.")
 _LOGIC = re.compile(r"(not\.)?(and|or)\s*+(?=\()")
 _ARROW = re.compile(r"->>?")
 _JSON_INDEX = re.compile(r"-?[0-9]{1,9}(?=->|::|[.,)]|\s*+$)")
@@ -130,8 +130,10 @@ def _cast(scanner: Scanner) -> str | None:
 
 
 def _json_path(scanner: Scanner) -> tuple[JsonStep, ...]:
-    steps = []
+    steps: list[JsonStep] = []
     while arrow := scanner.match(_ARROW):
+        if len(steps) == MAX_NESTING:
+            raise scanner.error(f"a path of at most {MAX_NESTING} steps")
         key: str | int | None
         if index := scanner.match(_JSON_INDEX):
             key = int(index[0])

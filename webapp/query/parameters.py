@@ -1,12 +1,11 @@
 """From a query string to a query tree, in two steps so that the second is rarely needed.
 
 `separate` takes the values out of the parameters. What is left, the shape, is the same for
-`id=eq.1` and `id=eq.2`, and is the key under which trees and statements are cached.
+`id=eq.1` and `id=eq.2`, and is the key under which statements are cached.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -78,7 +77,6 @@ def separate(pairs: Iterable[tuple[str, str]]) -> tuple[Shape, list[str]]:
     return tuple(shape), values
 
 
-@lru_cache(2048)
 def parse(shape: Shape) -> Parameters:
     whole = {key: rest for kind, key, rest in shape if kind == key}
     query = Query(grammar.parse_select(whole.get("select", "")))

@@ -9,6 +9,7 @@ from webapp.errors import APIError
 T = TypeVar("T")
 
 MAX_NESTING = 32
+MAX_ITEMS = 10_000  # Of a selection, an order or a logic tree, at all its levels.
 # PostgreSQL shortens a longer name without a word, which would rename a key of the result.
 MAX_NAME_BYTES = 63
 
@@ -33,7 +34,7 @@ class Scanner:
         self.text = text
         self.subject = subject
         self.at = 0
-        self._depth = 0
+        self._depth = self._items = 0
 
     def take(self, literal: str) -> bool:
         if found := self.text.startswith(literal, self.at):
@@ -75,6 +76,9 @@ class Scanner:
         """One item or more, with commas between."""
         items = []
         while True:
+            self._items += 1
+            if self._items > MAX_ITEMS:
+                raise self.error(f"at most {MAX_ITEMS} items")
             self.skip_spaces()
             items.append(item())
             self.skip_spaces()

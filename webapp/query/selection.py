@@ -1,8 +1,8 @@
 """The SELECT for one level of a query, with the levels embedded in it."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, count
 
 from webapp.errors import APIError
 from webapp.query.catalog import Catalog
@@ -10,6 +10,11 @@ from webapp.query.expressions import Placeholders, Scope, cast, labelled
 from webapp.query.relationships import Relationship
 from webapp.query.schema import Function, Table, identifier
 from webapp.query.tree import EVERY_COLUMN, Embed, Field, Order, Output, Query
+
+# Each test of an embed repeats the tests inside it, so a short request could make a vast statement.
+MAX_TABLE_READS = 200
+# PostgreSQL may plan an EXISTS twice, and so each one inside it four times, and so on.
+_DEEPEST_FREELY_PLANNED = 4
 
 
 @dataclass
@@ -20,14 +25,25 @@ class Context:
     placeholders: Placeholders
     row_limit: int | None
     called: set[Function] = field(default_factory=set)
-    _aliases: Counter[str] = field(default_factory=Counter)
+    table_reads: int = 0
+    _aliases: set[str] = field(default_factory=set)
 
     def alias(self, name: str) -> str:
         stem = name.encode()[:50].decode(errors="ignore")
-        self._aliases[stem] += 1
-        return identifier(stem if self._aliases[stem] == 1 else f"{stem} {self._aliases[stem]}")
+        numbered = (f"{stem} {number}" for number in count(2))
+        alias = next(each for each in chain([stem], numbered) if each not in self._aliases)
+        self._aliases.add(alias)
+        return identifier(alias)
 
     def scope(self, table: Table) -> Scope:
+        self.table_reads += 1
+        if self.table_reads > MAX_TABLE_READS:
+            raise APIError(
+                400,
+                "PGRST100",
+                f"The query would read tables in more than {MAX_TABLE_READS} places",
+                hint="Use fewer embeds, or nest !inner and is.null on embeds less deeply.",
+            )
         return Scope(table, self.alias(table.name), self.placeholders, self.called)
 
     def within_limit(self, aggregate: str) -> str:
@@ -83,7 +99,7 @@ class Selection:
 
     def matches(self) -> str:
         """A SELECT with a row for each that the query has, whatever page it asks for."""
-        if _has_aggregate(self._query, self.scope.table):
+        if self._has_aggregate(self._query, self.scope.table):
             self._query = replace(self._query, order=(), limit_slot=None, offset_slot=None)
             return self.rows(is_list=False)[0]
         return f"select from {self._source}{self.where()}"
@@ -99,7 +115,7 @@ class Selection:
     def items(self, *, spell_out: bool) -> list[Item]:
         scope = self.scope
         # Left as it is, * takes in a new column the moment that it is added.
-        spell_out = spell_out or _has_aggregate(self._query, scope.table)
+        spell_out = spell_out or self._has_aggregate(self._query, scope.table)
         spell_out = spell_out or any(each.type.to_json for each in scope.table.columns.values())
         relationships = iter(self._embeds)
         items: list[Item] = []
@@ -123,6 +139,16 @@ class Selection:
         if order:
             sql += f"{self._break}order by {', '.join(order)}"
         return sql + self._window(self._context.row_limit if is_list else None)
+
+    def _has_aggregate(self, query: Query, table: Table) -> bool:
+        find = self._context.catalog.relationships.find
+        return any(
+            item.spread
+            and self._has_aggregate(item.query, find(table, item.name, item.hint).target)
+            if isinstance(item, Embed)
+            else _with_bare_count(item, table).aggregate
+            for item in query.select
+        )
 
     def _window(self, row_limit: int | None) -> str:
         query, slot = self._query, self._context.placeholders.slot
@@ -164,7 +190,10 @@ class Selection:
 
     def _exists(self, embed: Embed, relationship: Relationship) -> str:
         child = self._child(embed.query, relationship)
-        return f"exists (select from {child._source}{child.where()}{child._window(None)})"
+        rows = f"select from {child._source}{child.where()}{child._window(None)}"
+        if self._depth > _DEEPEST_FREELY_PLANNED and embed.query.offset_slot is None:
+            rows += " offset 0"  # Has it planned once, as it is written.
+        return f"exists ({rows})"
 
     def _embedded(self, embed: Embed, relationship: Relationship) -> list[Item]:
         if not _shows_anything(embed.query):
@@ -232,7 +261,7 @@ class Selection:
         )
         if original := next(aliased, None):
             field = Field(original.name, original.path + field.path)
-        return f"(select {child.scope.field(field)} from {child._source}{child.where()})"
+        return f"({child.select([Item(child.scope.field(field), None)], is_list=False)})"
 
 
 def _join(source: Scope, target: Scope, relationship: Relationship) -> str:
@@ -256,15 +285,6 @@ def _with_bare_count(output: Output, table: Table) -> Output:
     if output.field == Field("count") and not output.aggregate and not table.has("count"):
         return Output(None, output.alias, aggregate="count", aggregate_cast=output.cast)
     return output
-
-
-def _has_aggregate(query: Query, table: Table | None) -> bool:
-    return any(
-        item.spread and _has_aggregate(item.query, None)
-        if isinstance(item, Embed)
-        else (_with_bare_count(item, table) if table else item).aggregate
-        for item in query.select
-    )
 
 
 def _shows_anything(query: Query) -> bool:

@@ -27,8 +27,7 @@ class Write:
         self._table = table
         self.scope = context.scope(table)
         self._target = f"{table.sql} as {self.scope.alias}"
-        keys = action.body_keys if parameters.columns is None else parameters.columns
-        self._columns = {key: self._column(key) for key in keys}
+        self._columns = {key: self._column(key) for key in _keys(action, parameters)}
 
     def sql(self) -> str | None:
         """None if there is nothing to write."""
@@ -143,6 +142,8 @@ class Write:
         if type.from_json:
             declared, value = "json", f"{type.from_json}({value})"
         elif kind != "json" and not type.is_text:
+            if kind == "csv" and type.base in ("date", "timestamp", "timestamptz"):
+                value = _with_year_first(value)
             declared, value = "text", f"nullif({value}, '')::{type.sql}"
         else:
             declared = type.sql
@@ -173,6 +174,22 @@ def returned_part(action: Action, query: Query) -> Query:
         return query
     # These chose the rows. The rows as written need no longer pass them.
     return replace(query, where=(), limit_slot=None, offset_slot=None)
+
+
+def _keys(action: Action, parameters: Parameters) -> tuple[str, ...]:
+    """The keys to write, as the body spells them."""
+    if parameters.columns is None:
+        return action.body_keys
+    if action.body_kind != "csv":
+        return parameters.columns
+    header = {key.lower(): key for key in action.body_keys} | {k: k for k in action.body_keys}
+    return tuple(header.get(name) or header.get(name.lower(), name) for name in parameters.columns)
+
+
+def _with_year_first(date: str) -> str:
+    """Spoil any other text, so that its cast fails and says why. 1/2/24 would be read as 2001."""
+    is_clear = f"{date} ~ '^ *([0-9]{{4}}|-?infinity|$)'"
+    return f"case when {is_clear} then {date} else {date} || ' (write it as YYYY-MM-DD)' end"
 
 
 def _key(scope: Scope) -> str:

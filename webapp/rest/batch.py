@@ -12,13 +12,17 @@ from msgspec import Meta, Raw, Struct, field
 from webapp.database.adapter import Adapter, Isolation
 from webapp.errors import APIError
 from webapp.query.errors import api_error
+from webapp.query.execution import check_deferred_constraints
 from webapp.query.scanner import quote
 from webapp.rest.headers import parse_prefer
 from webapp.rest.reading import Operation
 from webapp.rest.replying import Reply
 from webapp.rest.serving import serve
+from webapp.settings import current_settings
 
 MAX_OPERATIONS = 100
+# Or else what one operation's SQL has set would last for the rest of the transaction.
+_NO_RESPONSE_YET = {"response.status": "", "response.headers": ""}
 
 Row = dict[str, Raw]
 
@@ -27,7 +31,7 @@ class Step(Struct, forbid_unknown_fields=True):
     method: Literal["GET", "HEAD", "POST", "PATCH", "PUT", "DELETE"]
     path: str
     id: str | None = None
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, Annotated[str, Meta(max_length=8190)]] = field(default_factory=dict)
     body: Raw = Raw()
     # References stand apart from the body and the path, so no user's text can be taken for one.
     set: dict[str, str] = field(default_factory=dict)
@@ -68,6 +72,7 @@ def run_batch(db: Adapter, body: bytes, sent_headers: Mapping[str, str]) -> byte
                 data = Raw(reply.body) if reply.body else None
                 results.append({"status": reply.status, "data": data, "count": reply.total})
             if is_trial:
+                check_deferred_constraints(tx)
                 tx.connection.rollback()
     except psycopg.Error as error:  # Such as a deferred constraint, at COMMIT.
         raise api_error(error) from error
@@ -77,7 +82,7 @@ def run_batch(db: Adapter, body: bytes, sent_headers: Mapping[str, str]) -> byte
 def _run_step(tx: Adapter, operation: Operation, sent_headers: Mapping[str, str]) -> Reply:
     is_read = operation.method in ("GET", "HEAD")
     with tx.transaction(read_only=True) if is_read else nullcontext():
-        reply = serve(tx, operation, sent_headers)
+        reply = serve(tx, operation, sent_headers, _NO_RESPONSE_YET)
     if reply.status >= 400:  # Its SQL has set response.status.
         raise APIError(reply.status, "HW003", "The operation failed", details=reply.body.decode())
     return reply
@@ -94,7 +99,16 @@ class _Results:
         if name is not None:
             self._bodies[name] = reply.body
 
-    def look_up(self, reference: str) -> Raw:
+    def look_up_all(self, references: Mapping[str, str], *, copies: int) -> Row:
+        """A short reference can stand for a long value, so what they add up to is limited."""
+        values = {key: self._look_up(reference) for key, reference in references.items()}
+        limit = current_settings().api_max_body_bytes
+        if copies * sum(len(key) + len(value) for key, value in values.items()) > limit:
+            message = f"The operation's references stand for more than {limit} bytes"
+            raise APIError(413, "HW004", message, hint="Use fewer, or raise API_MAX_BODY_BYTES.")
+        return values
+
+    def _look_up(self, reference: str) -> Raw:
         """`id.column` of a result with one row, `id.2.column` of a list, or `id` for all of it."""
         name, dot, column = reference.partition(".")
         if not self._bodies.get(name):
@@ -122,13 +136,14 @@ def _operation(step: Step, earlier: _Results, sent_headers: Mapping[str, str]) -
         shared.setdefault("accept-profile", profile)
     headers = {**shared, **own, "content-type": "application/json"}
     headers["prefer"] = f"{own.get('prefer', '')},return=representation"
-    if "tx=" in headers["prefer"] or "csv" in own.get("accept", "").lower():
+    if "tx" in parse_prefer(headers["prefer"]) or "csv" in own.get("accept", "").lower():
         raise _invalid("an operation answers in JSON, and has no transaction of its own")
-    filters = [(quote(key), _equals(earlier.look_up(ref))) for key, ref in step.match.items()]
+    matched = earlier.look_up_all(step.match, copies=1)
+    filters = [(quote(key), _equals(value)) for key, value in matched.items()]
     body = bytes(step.body)
     if step.set:
-        values = {key: earlier.look_up(reference) for key, reference in step.set.items()}
         rows, is_list = _as_rows(body or b"{}", "the body")
+        values = earlier.look_up_all(step.set, copies=len(rows))
         merged = [row | values for row in rows]
         body = msgspec.json.encode(merged if is_list else merged[0])
     query_string = "&".join(filter(None, [query_string, urlencode(filters)]))
@@ -138,7 +153,7 @@ def _operation(step: Step, earlier: _Results, sent_headers: Mapping[str, str]) -
 def _as_rows(text: bytes, subject: str) -> tuple[list[Row], bool]:
     try:
         rows = msgspec.json.decode(text, type=Row | list[Row])
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         raise _invalid(f"{subject} is not an object or a list of objects") from None
     return (rows, True) if isinstance(rows, list) else ([rows], False)
 

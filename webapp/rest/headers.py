@@ -51,8 +51,9 @@ def parse_prefer(header: str) -> dict[str, Any]:
     """The valid preferences by name. Do not change the result, which is shared."""
     preferences: dict[str, str] = {}
     invalid = []
-    for item in filter(None, map(str.strip, header.split(","))):
-        name, _, value = item.partition("=")
+    for item in filter(None, map(str.strip, re.split("[,;]", header))):
+        name, _, value = map(str.strip, item.partition("="))
+        name = name.lower()
         if value in _CHOICES.get(name, ()) or (
             name in _PATTERNS and _PATTERNS[name].fullmatch(value)
         ):

@@ -31,7 +31,8 @@ _BODY_KINDS: dict[str, BodyKind] = {
     "text/xml": "xml",
     "application/octet-stream": "bytea",
 }
-_LONGEST_REMEMBERED_QUERY = 8190
+_LONGEST_REMEMBERED_QUERY = 2000
+_CSV_GROWTH = 10  # As JSON, each of its rows repeats the header.
 
 
 class Operation(NamedTuple):
@@ -58,9 +59,8 @@ def understand(operation: Operation) -> Understood:
     )
     schema = _schema(headers.get("accept-profile" if is_safe else "content-profile"))
     page = headers.get("range", "") if method == "GET" else ""
-    separated = (
-        _separate if len(query_string) <= _LONGEST_REMEMBERED_QUERY else _separate.__wrapped__
-    )
+    is_short = len(query_string) + len(page) <= _LONGEST_REMEMBERED_QUERY
+    separated = _separate if is_short else _separate.__wrapped__
     shape, shared_values = separated(query_string, page)
     values, body = list(shared_values), None
 
@@ -127,7 +127,7 @@ def _schema(profile: str | None) -> str:
     raise APIError(406, "PGRST106", f"Invalid schema: {profile}", hint=hint)
 
 
-@lru_cache(4096)
+@lru_cache(2048)
 def _separate(query_string: str, page: str) -> tuple[Shape, list[str]]:
     return separate(narrow_to_range(split_query_string(query_string), page))
 
@@ -149,14 +149,25 @@ def _body(kind: BodyKind, data: bytes, verb: Verb, *, has_columns: bool) -> Body
             data, has_columns=has_columns, is_call=verb == "call", is_one_row=verb == "update"
         )
     if kind == "csv":
-        header, rows = csv_format.read_rows(data)
-        if verb == "update" and len(rows) > 1:
-            raise APIError(400, "PGRST102", f"An update takes one row, not {len(rows)}")
-        return Body(kind, bodies.encode(rows).decode(), tuple(header), is_list=True)
+        return _csv_body(data, verb)
     if kind == "form":
         row = dict(split_query_string(_text(data)))
         return Body(kind, bodies.encode(row).decode(), tuple(sorted(row)))
     return Body(kind, "\\x" + data.hex() if kind == "bytea" else _text(data))
+
+
+def _csv_body(data: bytes, verb: Verb) -> Body:
+    header, rows = csv_format.read_rows(data)
+    limit = _CSV_GROWTH * current_settings().api_max_body_bytes
+    text = bytearray()
+    for row in rows:
+        if text and verb == "update":
+            raise APIError(400, "PGRST102", "An update takes one row, not several")
+        text += bodies.encode(row) + b","
+        if len(text) > limit:
+            message = f"With its header in each row, the CSV is larger than {limit} bytes"
+            raise APIError(413, "HW004", message, hint="Send it in parts.")
+    return Body("csv", f"[{text[:-1].decode()}]", tuple(header), is_list=True)
 
 
 def _text(data: bytes) -> str:

@@ -17,7 +17,12 @@ from webapp.settings import current_settings
 PREFIX = "/rest/v1"
 
 
-def serve(db: Adapter, operation: Operation, sent_headers: Mapping[str, str]) -> Reply:
+def serve(
+    db: Adapter,
+    operation: Operation,
+    sent_headers: Mapping[str, str],
+    more_settings: Mapping[str, str] | None = None,
+) -> Reply:
     """`sent_headers` are the ones that SQL may read. A batch's operation cannot add to them."""
     understood = understand(operation)
     cookie = sent_headers.get("cookie")
@@ -31,6 +36,7 @@ def serve(db: Adapter, operation: Operation, sent_headers: Mapping[str, str]) ->
         "request.cookies": msgspec.json.encode(dict(parse_cookie(cookie))).decode()
         if cookie
         else "{}",
+        **(more_settings or {}),
     }
     if zone := understood.preferences.get("timezone"):
         settings["timezone"] = zone
