@@ -8,7 +8,8 @@ from playwright.sync_api import sync_playwright
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 
 
-@pytest.fixture(scope="session")
+# Not for the session: each conftest.py gets its own copy, and two Playwrights cannot run at once.
+@pytest.fixture(scope="module")
 def browser():
     executable = next(filter(None, map(shutil.which, PROGRAMS)), None)
     assert executable, "Chromium is not on PATH: install it, as with `apt-get install chromium`"
