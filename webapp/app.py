@@ -7,11 +7,13 @@ import psycopg
 from flask import Flask, Response
 
 from webapp import health
+from webapp.clients import routes as clients
 from webapp.database.failures import describe_safely, is_outage
 from webapp.errors import APIError
 from webapp.logs import configure_logging, hide_values
 from webapp.query.builder import QueryError
 from webapp.query.errors import api_error
+from webapp.realtime import describe
 from webapp.realtime import routes as realtime
 from webapp.request_scope import RequestScope
 from webapp.rest import routes as rest
@@ -35,6 +37,8 @@ class Headwater:
         app.register_blueprint(health.blueprint)
         app.register_blueprint(rest.blueprint)
         app.register_blueprint(realtime.blueprint)
+        app.register_blueprint(describe.blueprint)
+        app.register_blueprint(clients.blueprint)
         app.register_error_handler(APIError, _refusal)
         app.register_error_handler(psycopg.OperationalError, _operational_error)
         if current_settings().headwater_demo:

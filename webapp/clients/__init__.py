@@ -1,0 +1,5 @@
+"""The stream clients: `Subscriber` for Python, and headwater.js for browsers."""
+
+from webapp.clients.subscriber import Event, Subscriber
+
+__all__ = ["Event", "Subscriber"]
