@@ -7,6 +7,7 @@ import click
 from webapp.cli.dev import dev
 from webapp.cli.dev_state import join_running_dev
 from webapp.cli.migrate import migrate
+from webapp.cli.tail import tail
 from webapp.cli.token import token
 from webapp.errors import SetupError
 
@@ -27,4 +28,5 @@ def main() -> None:
 
 main.add_command(dev)
 main.add_command(migrate)
+main.add_command(tail)
 main.add_command(token)

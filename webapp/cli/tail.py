@@ -1,0 +1,68 @@
+"""`headwater tail`: print a stream's events as they come."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import click
+
+from webapp.auth.tokens import issue_token
+from webapp.cli.dev import DEFAULT_PORT, HOST
+from webapp.clients import Event, Subscriber
+from webapp.errors import APIError, SetupError
+from webapp.settings import current_settings
+
+_TOKEN_LIFETIME_SECONDS = 300
+
+
+@click.command()
+@click.argument("subs", metavar="SUBSCRIPTION...", nargs=-1, required=True)
+@click.option("--url", help="The server. By default, this machine at PORT.")
+@click.option("--token", envvar="HEADWATER_TOKEN", help="Use this one. Also HEADWATER_TOKEN.")
+@click.option("--role", help="By default service_role, or authenticated with --user or --claims.")
+@click.option("--user", help="The user's id, as the `sub` claim.")
+@click.option("--claims", help="More claims, as a JSON object.")
+@click.option("--last-event-id", metavar="ID", help="Begin after this event.")
+def tail(
+    subs: tuple[str, ...],
+    url: str | None,
+    token: str | None,
+    role: str | None,
+    user: str | None,
+    claims: str | None,
+    last_event_id: str | None,
+) -> None:
+    """Print changes and messages, one JSON object a line.
+
+    A subscription is like 'documents?status=eq.pending' or 'topic:uploads'. Without --token,
+    it signs its own tokens with JWT_SECRET.
+    """
+    if token and (role or user or claims):
+        raise SetupError("A token has its own claims: leave out --role, --user and --claims.")
+    url = url or f"http://{HOST}:{current_settings().port or DEFAULT_PORT}"
+    credentials = token or _signer(role, user, claims)
+    try:
+        subscriber = Subscriber(url, *subs, token=credentials, last_event_id=last_event_id)
+    except ValueError as error:
+        raise SetupError(f"--url is not valid: {error}.") from None
+    try:
+        with suppress(KeyboardInterrupt), subscriber:
+            for event in subscriber:
+                click.echo(_json_line(event))
+    except APIError as error:
+        raise SetupError(str(error)) from None
+
+
+def _signer(role: str | None, user: str | None, claims: str | None) -> Callable[[], str]:
+    role = role or ("authenticated" if user or claims else "service_role")
+    try:
+        payload = {**json.loads(claims or "{}"), "role": role, **({"sub": user} if user else {})}
+    except (ValueError, TypeError):
+        raise SetupError("""--claims is not a JSON object: write it like '{"org": 7}'.""") from None
+    return partial(issue_token, payload, _TOKEN_LIFETIME_SECONDS)
+
+
+def _json_line(event: Event) -> str:
+    data = event.text.replace("\n", " ")  # Not parsed and written again, which would round.
+    return f'{{"event":{json.dumps(event.name)},"id":{json.dumps(event.id)},"data":{data}}}'
