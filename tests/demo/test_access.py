@@ -27,7 +27,6 @@ def test_outside_development_nothing_is_handed_out(serve_demo):
     server = serve_demo(HEADWATER_DEV=None)
     assert "only in development" in server.get("/").text
     assert server.post("/demo/visitor-token").status == 403
-    assert server.get("/demo/shipments/1/documents").status == 403
 
 
 def test_no_token_is_issued_that_would_open_the_users_own_tables(serve_demo, sql):
@@ -42,8 +41,6 @@ def test_no_token_is_issued_that_would_open_the_users_own_tables(serve_demo, sql
 
 def test_the_visitor_reads_one_organisation_and_writes_nothing(serve_demo, sql):
     server = serve_demo()
-    assert server.get("/demo/shipments/2/documents").json == []
-
     token = server.post("/demo/visitor-token").json["token"]
     claims = jwt.decode(token, options={"verify_signature": False})
     sql.execute("select set_config('request.jwt.claims', %s, false)", [json.dumps(claims)])

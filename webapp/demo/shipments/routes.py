@@ -1,6 +1,4 @@
-"""The shipment page, and the rows that it fetches whenever its stream starts afresh."""
-
-from typing import Any
+"""The shipment page."""
 
 from flask import Blueprint, render_template
 
@@ -16,8 +14,3 @@ def page() -> str:
     shipment = service.featured_shipment(visitor)
     documents = service.documents(visitor, shipment["id"])
     return render_template("demo/shipment.html", shipment=shipment, documents=documents)
-
-
-@shipments.get("/demo/shipments/<int:shipment_id>/documents")
-def documents(shipment_id: int) -> list[dict[str, Any]]:
-    return service.documents(admit_visitor(), shipment_id)

@@ -1,60 +1,50 @@
 // Keeps the list of documents the same as the database's rows.
 
-import { follow } from "./stream.js";
+import { createClient } from "/realtime/v1/headwater.js";
 
 const list = document.getElementById("documents");
 const rowTemplate = document.getElementById("document-row").content.firstElementChild;
 const connection = document.getElementById("connection");
 
-function rowWithId(id) {
-  return list.querySelector(`[data-id="${id}"]`);
+async function fetchToken() {
+  const response = await fetch(list.dataset.tokenUrl, { method: "POST" });
+  if (!response.ok) throw new Error(`${response.url} answered ${response.status}`);
+  return (await response.json()).token;
 }
 
-function renderRow({ id, name, status }) {
+// A row that has not changed keeps its element, so only the others light up.
+function elementFor({ id, name, status }) {
+  const shown = list.querySelector(`[data-id="${id}"]`);
+  const text = (selector) => shown?.querySelector(selector).textContent;
+  if (text(".name") === name && text(".status") === status) return shown;
+
   const row = rowTemplate.cloneNode(true);
   row.dataset.id = id;
   row.querySelector(".name").textContent = name;
   row.querySelector(".status").textContent = status;
   row.querySelector(".status").dataset.status = status;
+  row.classList.add("changed");
   return row;
 }
 
-function put(values) {
-  const row = renderRow(values);
-  row.classList.add("changed");
-  rowWithId(values.id)?.remove();
-  const next = [...list.children].find((other) => Number(other.dataset.id) > values.id);
-  list.insertBefore(row, next ?? null);
+function showDocuments(documents) {
+  const rows = documents.map(elementFor);
+  for (const row of [...list.children]) if (!rows.includes(row)) row.remove();
+  rows.forEach((row, n) => {
+    if (list.children[n] !== row) list.insertBefore(row, list.children[n] ?? null);
+  });
 }
 
-function applyChange(change) {
-  if (change.type === "TRUNCATE") list.replaceChildren();
-  if (change.old) rowWithId(change.old.id)?.remove();
-  if (change.new) put(change.new);
-}
-
-async function fetchJson(url, options) {
-  const response = await fetch(url, options);
-  if (!response.ok) throw new Error(`${url} answered ${response.status}`);
-  return response.json();
-}
-
-function showConnection(label) {
+function showStatus(status, error) {
+  if (error) console.warn(error);
+  const label = { SUBSCRIBED: "Live", CLOSED: "Stopped" }[status] ?? "Reconnecting";
   connection.textContent = label;
   connection.dataset.state = label.toLowerCase();
 }
 
-follow({
-  subscription: list.dataset.subscription,
-  getToken: async () => (await fetchJson(list.dataset.tokenUrl, { method: "POST" })).token,
-  onInterrupted: () => showConnection("Reconnecting"),
-  async onEvent(type, data) {
-    if (type === "change") applyChange(data);
-    if (type === "ready" || type === "reset") {
-      // Changes wait in the stream meanwhile, so none falls between these rows and the next event.
-      const rows = await fetchJson(list.dataset.rowsUrl);
-      list.replaceChildren(...rows.map(renderRow));
-      showConnection("Live");
-    }
-  },
-});
+createClient(location.origin, { token: fetchToken }).live(
+  "demo.documents",
+  `shipment_id=eq.${list.dataset.shipmentId}&select=id,name,status&order=id`,
+  showDocuments,
+  showStatus,
+);

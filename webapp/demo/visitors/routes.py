@@ -1,4 +1,4 @@
-"""Hands the page a token each time it opens its stream."""
+"""Hands the page a token each time it connects or fetches."""
 
 from flask import Blueprint
 
