@@ -14,6 +14,9 @@ PACKAGES = {
     "postgresql": programs.find,
     "chromium": lambda: shutil.which("chromium"),
     "npm": lambda: shutil.which("npm"),
+    "nginx": Path("/usr/sbin/nginx").exists,
+    "openssl": lambda: shutil.which("openssl"),
+    "procps": lambda: shutil.which("ps"),
 }
 NODE_PROJECT = Path(__file__).with_name("node")
 

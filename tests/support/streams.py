@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+import time
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -24,7 +25,7 @@ def stream_path(*subs, **more):
 
 
 class EventStream:
-    def __init__(self, port, path, headers=None, *, body=None, connection=None, timeout=15):
+    def __init__(self, port, path, headers=None, *, body=None, connection=None, timeout=10):
         self.connection = connection or http.client.HTTPConnection(
             "127.0.0.1", port, timeout=timeout
         )
@@ -32,6 +33,7 @@ class EventStream:
         self.socket = self.connection.sock
         self.response = self.connection.getresponse()
         self.status, self.headers = self.response.status, self.response.headers
+        self.timeout = timeout
         self.last_id = None
         self.retry = None
 
@@ -55,8 +57,10 @@ class EventStream:
 
     def next(self, *, heartbeats=False):
         """The next event, or None once the server has ended the stream."""
-        fields = {}
+        fields, deadline = {}, time.monotonic() + self.timeout
         while (line := self.response.readline()).endswith(b"\n"):
+            if time.monotonic() > deadline:
+                raise TimeoutError("nothing came but heartbeats")
             if line != b"\n":
                 name, _, value = line.decode().removesuffix("\n").partition(": ")
                 assert name not in fields

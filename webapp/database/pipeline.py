@@ -15,6 +15,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 _PREPARED_PER_CONNECTION = 256
+_LARGEST_PREPARED = 64 * 1024  # Its plan would stay in the server's memory.
 _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 _SYNC = ExecStatus.PIPELINE_SYNC
 
@@ -90,7 +91,7 @@ class Pipeline:
         pgconn, prepared = self._pgconn, self._prepared
         expected: list[bool | tuple[tuple[bytes, Hashable], bytes]] = []
         for sql, params, plan in commands:
-            if not self._prepare:
+            if not self._prepare or len(sql) > _LARGEST_PREPARED:
                 pgconn.send_query_params(sql, params)
             elif name := prepared.pop((sql, plan), None):
                 prepared[sql, plan] = name  # The most recently used come last.

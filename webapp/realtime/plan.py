@@ -136,11 +136,21 @@ def _parameter_types(session: Session, settings: dict[str, str], sql: bytes) -> 
     pgconn = session.conn.pgconn
     with session.open_transaction(set_config(settings)):
         if (parsed := pgconn.prepare(b"", sql)).status != psycopg.pq.ExecStatus.COMMAND_OK:
-            raise psycopg.errors.error_from_result(parsed)
+            raise _refusal(psycopg.errors.error_from_result(parsed), settings["role"])
         described = pgconn.describe_prepared(b"")
     oids = array(described.param_type(n) for n in range(described.nparams))
     _, names = session.transaction(set_config({"search_path": ""}), Command(_TYPE_NAMES, [oids]))
     return list(json.loads(names.get_value(0, 0) or b""))
+
+
+def _refusal(error: psycopg.Error, role: str) -> Exception:
+    """PostgreSQL stores a policy with its names resolved, but we must look them up again."""
+    schema = (error.diag.message_primary or "").partition("permission denied for schema ")[2]
+    if not schema:
+        return error
+    message = f"A policy uses the schema {schema}, on which a subscriber needs USAGE"
+    grant = f"GRANT USAGE ON SCHEMA {identifier(schema)} TO {identifier(role)};"
+    return APIError(403, "42501", message, hint=grant)
 
 
 def _require_plain_rows(access: Access, query: Query) -> list[Output]:

@@ -21,17 +21,18 @@ alter table headwater.log replica identity full;
 create schema headwater_capture;
 
 -- Notifying commits queue on one lock, so ring only while a listener holds the "asleep" lock.
-create function headwater_capture.ring() returns boolean
+create function headwater_capture.ring() returns void
 language sql
 return case
-    when pg_try_advisory_xact_lock_shared(1213677617, 1) then false
-    else pg_notify('headwater', '') is null
+    when not pg_try_advisory_xact_lock_shared(1213677617, 1) then pg_notify('headwater', '')
 end;
 
 -- Runs as a trigger's WHEN condition, straight after the row changes. As the trigger's body it
 -- would run after any trigger of the user's that changes the row again, and log the two reversed.
+-- The two versions have separate types so that a missing one can be plain text: a null of the
+-- table's own type would make PostgreSQL refuse to alter the table.
 create function headwater_capture.row_version(
-    watched regclass, change "char", old_row anyelement, new_row anyelement, omitted text[]
+    watched regclass, change "char", old_row anyelement, new_row anycompatible, omitted text[]
 ) returns boolean
 language plpgsql security definer
 set search_path = pg_catalog, pg_temp
@@ -55,8 +56,8 @@ begin
             if change <> 'I' then old_row := jsonb_populate_record(old_row, blanks); end if;
             if change <> 'D' then new_row := jsonb_populate_record(new_row, blanks); end if;
         end if;
-        old_text := textin(record_out(old_row));
-        new_text := textin(record_out(new_row));
+        if change <> 'I' then old_text := textin(record_out(old_row)); end if;
+        if change <> 'D' then new_text := textin(record_out(new_row)); end if;
         if greatest(octet_length(old_text), octet_length(new_text)) > largest then
             raise program_limit_exceeded;
         end if;
@@ -67,7 +68,8 @@ begin
         new_text := null;
     end;
     insert into headwater.log (relid, kind, old, new) values (watched, change, old_text, new_text);
-    return headwater_capture.ring() and false;
+    perform headwater_capture.ring();
+    return false;
 end $$;
 
 create function headwater_capture.never_called() returns trigger
@@ -153,6 +155,7 @@ declare
     omitted constant text[] := array(select distinct unnest(omit) order by 1);
     obstacle constant text := headwater.obstacle(relation, omitted);
     event record;
+    capture text;
 begin
     if obstacle is not null then
         raise invalid_parameter_value using
@@ -160,14 +163,22 @@ begin
     end if;
     perform headwater.unwatch(relation);
     for event in
-        select * from (values ('insert', 'null, new'), ('update', 'old, new'), ('delete', 'old, null'))
-        as events (name, versions)
+        select * from (values
+            ('insert', 'null::text, new'), ('update', 'old, new'), ('delete', 'old, null::text')
+        ) as events (name, versions)
     loop
+        capture := format(
+            'headwater_capture.row_version(%L, %L, %s, %L)',
+            relation, upper(left(event.name, 1)), event.versions, omitted
+        );
+        -- A row that moves between partitions is a delete and an insert. It is then also offered
+        -- to the root as an update, from no table.
+        if event.name = 'update' and pg_partition_root(relation) is not null then
+            capture := format('case when old.tableoid <> 0 then %s end', capture);
+        end if;
         execute format(
-            'create trigger headwater_%1$s after %1$s on %2$s for each row'
-            ' when (headwater_capture.row_version(%2$L, %3$L, %4$s, %5$L))'
-            ' execute function headwater_capture.never_called()',
-            event.name, relation, upper(left(event.name, 1)), event.versions, omitted
+            'create trigger headwater_%1$s after %1$s on %2$s for each row when (%3$s)'
+            ' execute function headwater_capture.never_called()', event.name, relation, capture
         );
     end loop;
     execute format(

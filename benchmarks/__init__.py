@@ -1,0 +1,1 @@
+"""Measurements on this machine. `./run benchmark` runs them."""

@@ -1,0 +1,65 @@
+"""A throwaway PostgreSQL with its default durability, and Headwater on it."""
+
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from tests.support import JWT_SECRET, Server, create_database, free_port
+from tests.support.postgres import ROLES
+from webapp.database.cluster import Cluster
+from webapp.migrations import migrate
+from webapp.settings import Settings
+
+
+class Stage:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.url = create_database(cluster)
+        migrate(Settings(database_url=self.url))
+        self.sql = psycopg.connect(self.url, autocommit=True)
+
+    @contextmanager
+    def headwater(self, workers=4, **env):
+        env = {"DATABASE_URL": self.url, "JWT_SECRET": JWT_SECRET, **env}
+        with tempfile.TemporaryDirectory() as directory:
+            server = Server(Path(directory), workers=workers, args=(), app=None, env=env)
+            try:
+                server.wait_until_ready()
+                yield server
+            finally:
+                server.stop()
+
+    def pgbench(self, script, seconds, *options):
+        """Start pgbench on a script. It stops by itself."""
+        command = [self.cluster.program("pgbench"), "-n", "-Mprepared", f"-T{seconds}", "-f-"]
+        process = subprocess.Popen(
+            [*command, *options, self.url], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        with process.stdin:
+            process.stdin.write(script)
+        return process
+
+
+@contextmanager
+def stage():
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Cluster(Path(directory), port=free_port(), settings={"max_connections": 200}) as cluster,
+    ):
+        with psycopg.connect(cluster.url()) as superuser:
+            superuser.execute(ROLES)
+        made = Stage(cluster)
+        with made.sql:
+            yield made
+
+
+def resident_kilobytes(pids):
+    listed = subprocess.check_output(["ps", "-o", "rss=", "-p", ",".join(map(str, pids))])
+    return sum(map(int, listed.split()))
+
+
+def percentile(values, share):
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
