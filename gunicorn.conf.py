@@ -4,25 +4,26 @@ from typing import Any
 
 from webapp import lifecycle
 from webapp.database.process import close_pool, open_pool
+from webapp.settings import DEFAULT_THREADS
 
 _settings = lifecycle.settings()
 
 wsgi_app = "wsgi:app"
 bind = f"0.0.0.0:{_settings.port}" if _settings.port else "127.0.0.1:8000"
 workers = _settings.web_concurrency
-threads = 4  # With `--threads 1` the workers are gunicorn's sync ones.
+threads = DEFAULT_THREADS  # With `--threads 1` the workers are gunicorn's sync ones.
 graceful_timeout = 24  # Heroku kills at 30 s.
 keepalive = (
     95  # Longer than a router keeps its side (Heroku: 90 s), so it never reuses a closed one.
 )
 limit_request_line = 8190
 # The default format has the query string, and with it the values in filters.
-access_log_format = '%(h)s "%(m)s %(U)s" %(s)s %(B)s %(M)sms'
+access_log_format = '%(h)s "%(m)s %(U)s" %(s)s %(B)s %(M)sms request_id=%({x-request-id}o)s'
 control_socket_disable = True
 
 
 def on_starting(server: Any) -> None:
-    lifecycle.check_and_migrate()
+    lifecycle.check_and_migrate(server.cfg.workers, server.cfg.threads)
 
 
 def pre_fork(server: Any, worker: Any) -> None:
@@ -30,12 +31,18 @@ def pre_fork(server: Any, worker: Any) -> None:
 
 
 def post_fork(server: Any, worker: Any) -> None:
+    config = worker.cfg
     # It warms up in the background, so a worker that starts during an outage waits that out.
-    open_pool(default_max=worker.cfg.threads + 1)
-    lifecycle.start_streams(worker.cfg.threads)
-    lifecycle.wind_down_when(lambda: not worker.alive, worker.cfg.graceful_timeout)
+    open_pool(default_max=lifecycle.pool_size(config.workers, config.threads))
+    lifecycle.start_worker_threads(
+        config.threads, lambda: not worker.alive, config.graceful_timeout
+    )
 
 
 def worker_exit(server: Any, worker: Any) -> None:
-    lifecycle.stop_streams()
+    lifecycle.stop_worker_threads()
     close_pool()
+
+
+def on_exit(server: Any) -> None:
+    lifecycle.clean_up()

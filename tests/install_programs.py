@@ -16,6 +16,7 @@ PACKAGES = {
     "npm": lambda: shutil.which("npm"),
     "nginx": Path("/usr/sbin/nginx").exists,
     "openssl": lambda: shutil.which("openssl"),
+    "pgbouncer": Path("/usr/sbin/pgbouncer").exists,
     "procps": lambda: shutil.which("ps"),
 }
 NODE_PROJECT = Path(__file__).with_name("node")

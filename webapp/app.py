@@ -6,11 +6,11 @@ import logging
 import psycopg
 from flask import Flask, Response
 
-from webapp import health
 from webapp.clients import routes as clients
 from webapp.database.failures import describe_safely, is_outage
 from webapp.errors import APIError
-from webapp.logs import configure_logging, hide_values
+from webapp.logs import configure_logging
+from webapp.operations import health, prometheus
 from webapp.query.builder import QueryError
 from webapp.query.errors import api_error
 from webapp.realtime import describe
@@ -30,11 +30,11 @@ class Headwater:
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        configure_logging()
+        configure_logging(app.name)
         app.extensions["headwater"] = self
         app.wsgi_app = RequestScope(app.wsgi_app)  # type: ignore[method-assign]
-        app.logger.addFilter(hide_values)
         app.register_blueprint(health.blueprint)
+        app.register_blueprint(prometheus.blueprint)
         app.register_blueprint(rest.blueprint)
         app.register_blueprint(realtime.blueprint)
         app.register_blueprint(describe.blueprint)

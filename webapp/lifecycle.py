@@ -1,17 +1,23 @@
 """The steps of a server's life that gunicorn.conf.py calls."""
 
 import logging
+import shutil
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 from webapp.database import process
+from webapp.database.budget import Budget, Limit
 from webapp.database.connect import connect
 from webapp.errors import SetupError
 from webapp.logs import configure_logging
 from webapp.migrations import migrate
+from webapp.operations.workers import start_reporting
 from webapp.realtime import service
 from webapp.settings import Settings, current_settings
 
@@ -19,6 +25,18 @@ log = logging.getLogger("headwater")
 
 # Of gunicorn's graceful timeout, what is kept for cancelled requests to end and the pool to close.
 _CLOSING_SECONDS = 3
+
+
+@dataclass
+class _Server:
+    """What the master finds out, and its workers inherit."""
+
+    shared_directory: Path
+    budget: Budget
+
+
+_server: _Server | None = None
+_stopped = threading.Event()
 
 
 @contextmanager
@@ -34,35 +52,65 @@ def settings() -> Settings:
         return current_settings()
 
 
-def check_and_migrate() -> None:
+def check_and_migrate(workers: int, threads: int) -> None:
     """In the master, before any worker: exit with one line if the database is not fit to serve."""
+    global _server
     configure_logging()
     with _exit_on_setup_error():
         with connect(current_settings(), "check") as conn:
             if conn.execute("select pg_is_in_recovery()").fetchone() == (True,):
                 raise SetupError("DATABASE_URL leads to a read-only standby: use the primary.")
+            limit = Limit.read(conn)
+        budget = Budget.fit(current_settings(), limit, workers, threads)
+        budget.require_fit()
+        log.info("Connections: %s", budget)
         migrate(current_settings())
+    _server = _Server(Path(tempfile.mkdtemp(prefix="headwater-workers-")), budget)
 
 
-def start_streams(threads: int) -> None:
+def budget() -> Budget | None:
+    """The budget that this server runs under. None outside gunicorn."""
+    return _server.budget if _server else None
+
+
+def pool_size(workers: int, threads: int) -> int:
+    """Worked out for each new worker, as a reload can change how many there are."""
+    assert _server, "on_starting must call check_and_migrate"
+    _server.budget = Budget.fit(current_settings(), _server.budget.limit, workers, threads)
+    if not _server.budget.fits:
+        log.error("The connections no longer fit: %s. %s", _server.budget, _server.budget.remedy)
+    return _server.budget.pool_max
+
+
+def start_worker_threads(
+    threads: int, is_stopping: Callable[[], bool], graceful_seconds: float
+) -> None:
+    """The listener and the stream hub, the metrics, and the watch for a shutdown."""
+    assert _server
+    start_reporting(_server.shared_directory, _stopped)
     service.start(threads)
+    arguments = (is_stopping, graceful_seconds)
+    threading.Thread(target=_wind_down, args=arguments, name="wind-down", daemon=True).start()
 
 
-def stop_streams() -> None:
-    service.stop()
+def stop_worker_threads() -> None:
+    if service.running():  # gunicorn also calls worker_exit in the master, which has none.
+        _stopped.set()
+        service.stop()
 
 
-def wind_down_when(is_stopping: Callable[[], bool], graceful_seconds: float) -> None:
-    """gunicorn has no hook for the moment a worker is told to stop, so a thread watches for it."""
+def clean_up() -> None:
+    if _server:
+        shutil.rmtree(_server.shared_directory, ignore_errors=True)
 
-    def watch() -> None:
-        while not is_stopping():
-            time.sleep(0.1)
-        if live := service.running():
-            live.hub.end_all()
-        time.sleep(max(graceful_seconds - _CLOSING_SECONDS, graceful_seconds / 2))
-        # Killing the worker would leave their statements running in the server.
-        log.warning("cancelling the statements of requests that have outlasted the shutdown")
-        process.interrupt_pool()
 
-    threading.Thread(target=watch, name="wind-down", daemon=True).start()
+def _wind_down(is_stopping: Callable[[], bool], graceful_seconds: float) -> None:
+    """gunicorn has no hook for the moment a worker is told to stop, so this watches for it."""
+    while not is_stopping():
+        time.sleep(0.1)
+    if live := service.running():
+        live.hub.end_all()
+    time.sleep(max(graceful_seconds - _CLOSING_SECONDS, graceful_seconds / 2))
+    # Killing the worker would leave their statements running in the server.
+    log.warning("cancelling the statements of requests that have outlasted the shutdown")
+    process.interrupt_pool()

@@ -2,30 +2,40 @@
 
 import json
 import logging
+import threading
 import time
 import traceback
+from datetime import UTC, datetime
 
 import psycopg
+from flask.logging import default_handler
 
 from webapp.database.failures import describe_safely
 from webapp.errors import APIError
+from webapp.settings import current_settings
 
 _REPEAT_SECONDS = 10
 
 
-def configure_logging() -> None:
-    """Send Headwater's log to stderr, unless the app has set up logging itself."""
-    for name, level in (("headwater", logging.INFO), ("psycopg", logging.WARNING)):
+class _ThisThread(threading.local):
+    request_id: str | None = None
+
+
+this_thread = _ThisThread()
+
+
+def configure_logging(app_logger: str | None = None) -> None:
+    """Send Headwater's and Flask's logs to stderr, unless the app has set up logging itself."""
+    levels = {"headwater": logging.INFO, "psycopg": logging.WARNING}
+    for name, level in (levels | ({app_logger: logging.INFO} if app_logger else {})).items():
         logger = logging.getLogger(name)
-        if not logger.hasHandlers():
-            handler = logging.StreamHandler()
-            handler.setFormatter(
-                _Formatter("[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s")
-            )
-            logger.addHandler(handler)
-            logger.setLevel(level)
+        if not logger.hasHandlers() or logger.handlers == [default_handler]:
+            logger.handlers = [logging.StreamHandler()]
+            logger.handlers[0].setFormatter(_Formatter())
+            logger.setLevel(logger.level or level)
     logging.getLogger("psycopg.pool").addFilter(_no_repeats)
-    logging.getLogger("gunicorn.error").addFilter(hide_values)
+    for name in filter(None, ("gunicorn.error", app_logger)):
+        logging.getLogger(name).addFilter(hide_values)
 
 
 def hide_values(record: logging.LogRecord) -> bool:
@@ -62,10 +72,31 @@ def _safe_traceback(error: BaseException) -> str:
 
 
 class _Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        facts = getattr(record, "facts", {})
-        pairs = (f" {name}={json.dumps(value)}" for name, value in facts.items())
-        return super().formatMessage(record) + "".join(pairs)
+    """A record's `facts` become `name=value` pairs, or with LOG_FORMAT=json, keys."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        facts = dict(getattr(record, "facts", {}))
+        if this_thread.request_id:
+            facts["request_id"] = this_thread.request_id
+        trace = record.exc_text or (
+            self.formatException(record.exc_info) if record.exc_info else ""
+        )
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        message = record.getMessage()
+        if current_settings().log_format == "json":
+            line = {
+                "time": when,
+                "level": record.levelname,
+                "pid": record.process,
+                "message": message,
+            }
+            return json.dumps(line | facts | ({"traceback": trace} if trace else {}), default=str)
+        pairs = "".join(
+            f" {name}={json.dumps(value, default=str)}" for name, value in facts.items()
+        )
+        return (
+            f"[{when}] [{record.process}] [{record.levelname}] {message}{pairs}\n{trace}".rstrip()
+        )
 
 
 class _NoRepeats(logging.Filter):

@@ -1,11 +1,19 @@
-"""What must begin and end with every request, whichever route serves it."""
+"""What begins and ends with every request, whichever route serves it."""
 
+import re
 from collections.abc import Iterable
+from random import getrandbits
+from time import perf_counter
+from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wsgi import ClosingIterator
 
+from webapp import logs, metrics
 from webapp.database import process
+
+_PLAIN_ID = re.compile(r"[\w.=+/-]{1,200}", re.ASCII)
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
 
 class RequestScope:
@@ -15,19 +23,33 @@ class RequestScope:
         self._app = app
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        started, request_id = perf_counter(), environ.get("HTTP_X_REQUEST_ID")
+        if not (request_id and _PLAIN_ID.fullmatch(request_id)):
+            request_id = f"{getrandbits(64):016x}"
+        logs.this_thread.request_id = request_id
+
+        def start(status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
+            # By route and not by path, so that callers cannot make series without end.
+            rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
+            method = environ["REQUEST_METHOD"]
+            labels = (rule.rule if rule else "", method if method in _METHODS else "", status[:3])
+            metrics.observe("request", perf_counter() - started, *labels)
+            return start_response(status, [*headers, ("X-Request-ID", request_id)], *exc_info)
+
         if process.is_in_block():  # A test that calls the app from inside its own transaction.
-            return self._app(environ, start_response)
+            return self._app(environ, start)
         try:
-            body = self._app(environ, start_response)
+            body = self._app(environ, start)
         except BaseException:
-            _end_abandoned_block()
+            _finish()
             raise
         if type(body) is environ.get("wsgi.file_wrapper"):  # Wrapped, it would lose sendfile().
-            _end_abandoned_block()
+            _finish()
             return body
-        return ClosingIterator(body, _end_abandoned_block)
+        return ClosingIterator(body, _finish)
 
 
-def _end_abandoned_block() -> None:
+def _finish() -> None:
     if process.is_in_block():
         process.current_pool().end_abandoned_block()
+    logs.this_thread.request_id = None

@@ -1,6 +1,7 @@
 """Every setting, declared once. A field's name in capitals is its environment variable."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -10,6 +11,8 @@ from urllib.parse import urlsplit
 from dotenv import load_dotenv
 
 from webapp.errors import SetupError
+
+DEFAULT_THREADS = 4
 
 
 def _whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
@@ -34,6 +37,19 @@ def _names(text: str) -> tuple[str, ...]:
     if not names:
         raise ValueError("names separated by commas")
     return names
+
+
+def _services(text: str) -> tuple[tuple[str, int], ...]:
+    entries = [re.fullmatch(r"([\w.-]+) *= *([1-9][0-9]{0,4})", each) for each in _names(text)]
+    if not all(entries):
+        raise ValueError("each service's name and most connections, like jobs=4,reports=2")
+    return tuple((entry[1], int(entry[2])) for entry in entries if entry)
+
+
+def _log_format(text: str) -> str:
+    if text.lower() not in ("text", "json"):
+        raise ValueError("text or json")
+    return text.lower()
 
 
 def _database_url(text: str) -> str:
@@ -70,6 +86,14 @@ class Settings:
     port: int | None = _setting(None, _whole_number(1, 65535))
     web_concurrency: int = _setting(4, _whole_number(1, 1024))
     migrations_dir: str = _setting("migrations")
+    migrations_lock_timeout_ms: int = _setting(2_000, _whole_number(100))
+    migrations_retry_seconds: int = _setting(60, _whole_number(0))
+    migrations_allow_out_of_order: bool = _setting(False, _switch)
+
+    app_instances: int = _setting(1, _whole_number(1, 10_000))
+    app_service: str | None = _setting(None)
+    pg_other_services: tuple[tuple[str, int], ...] = _setting((), _services)
+    pg_reserved_connections: int = _setting(3, _whole_number(0))
 
     pg_pool_min: int | None = _setting(None, _whole_number(0, 1000))
     pg_pool_max: int | None = _setting(None, _whole_number(1, 1000))
@@ -97,6 +121,9 @@ class Settings:
     live_retention_seconds: int = _setting(86_400, _whole_number(1))
     live_poll_only: bool = _setting(False, _switch)
 
+    operator_token: str | None = _setting(None, _signing_key, secret=True)
+    log_format: str = _setting("text", _log_format)
+
     headwater_dev: bool = _setting(False, _switch)
     headwater_demo: bool = _setting(False, _switch)
 
@@ -122,6 +149,11 @@ class Settings:
     def __post_init__(self) -> None:
         if "none" in (self.anon_role, *self.api_roles):
             raise SetupError("`none` is not a role: take it out of ANON_ROLE and API_ROLES.")
+        if self.app_service and self.app_service not in dict(self.pg_other_services):
+            raise SetupError(
+                f"APP_SERVICE={self.app_service} has no line in the connection budget: add"
+                f" {self.app_service}=<most connections> to PG_OTHER_SERVICES."
+            )
         if self.jwks_url and not (self.jwt_audience and self.jwt_issuer):
             raise SetupError(
                 "JWKS_URL's keys may sign for other people's apps too: set JWT_AUDIENCE and"

@@ -77,3 +77,8 @@ def clean_environment(**overrides):
         **overrides,
     }
     return {name: str(value) for name, value in environment.items() if value is not None}
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

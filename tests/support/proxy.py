@@ -22,7 +22,11 @@ class Proxy:
         return self
 
     def __exit__(self, *_):
-        for each in [self._listener, *self._sockets]:
+        _close(self._listener)
+        self.cut()
+
+    def cut(self):
+        for each in self._sockets:
             _close(each)
 
     def in_url(self, url):

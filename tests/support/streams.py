@@ -34,7 +34,7 @@ class EventStream:
         self.response = self.connection.getresponse()
         self.status, self.headers = self.response.status, self.response.headers
         self.timeout = timeout
-        self.last_id = None
+        self.last_id = (headers or {}).get("Last-Event-ID")
         self.retry = None
 
     def __enter__(self):

@@ -103,12 +103,12 @@ def _tls_defaults(given: dict[str, Any]) -> dict[str, str]:
         return {"sslmode": "verify-full"}
     hosts = parameter("hostaddr") or parameter("host")
     # A service file can name any host, and only libpq reads it.
-    if (parameter("service") and not hosts) or not all(map(_is_this_host, hosts.split(","))):
+    if (parameter("service") and not hosts) or not all(map(is_on_this_host, hosts.split(","))):
         return {"sslmode": "require"}
     return {}
 
 
-def _is_this_host(host: str) -> bool:
+def is_on_this_host(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,7 +1,10 @@
 """A pooled connection: how its transactions begin and end, and how its session is wiped."""
 
+import os
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from time import monotonic
 from types import MappingProxyType
 from typing import Any, Self, cast
 
@@ -37,6 +40,9 @@ class Connection(psycopg.Connection[Any]):
     # Those of the open transaction's settings that Headwater made, such as an identity.
     local_settings: Mapping[str, str] = MappingProxyType({})
     inner_blocks = 0
+    # While psycopg waits for an answer, when the statement timeout must have brought one.
+    answer_due: float | None = None
+    sets_own_timeout = False
     borrowed_at = 0.0
     borrowed_by = ""
 
@@ -70,7 +76,7 @@ class Connection(psycopg.Connection[Any]):
         if self.pgconn.pipeline_status:
             raise psycopg.ProgrammingError("this call cannot be made inside conn.pipeline()")
         with self.lock:
-            return self.wire.run(commands)
+            return self.wire.run(commands, self._patience_under(self.local_settings))
 
     def begin(
         self, begin: Command = BEGIN, settings: Mapping[str, str] | None = None, *first: Command
@@ -118,7 +124,7 @@ class Connection(psycopg.Connection[Any]):
     def commit_and_wipe(self) -> None:
         """Commit in one message with the wipe, which a pooler then sends to the same session."""
         self.require_unfailed()
-        self._commit([], None)
+        self._commit([], self._patience_under(self.local_settings))
 
     def run_and_commit(
         self, command: Command, settings: dict[str, str], read_only: bool
@@ -140,7 +146,25 @@ class Connection(psycopg.Connection[Any]):
         return results[len(commands) - 1]
 
     def _patience_under(self, settings: Mapping[str, str]) -> float | None:
-        return None if "statement_timeout" in settings else self._patience
+        return None if self.sets_own_timeout or "statement_timeout" in settings else self._patience
+
+    @contextmanager
+    def awaiting_answer(self, query: object) -> Iterator[None]:
+        """Tell the pool's watch when to give up on this statement, if that can be known."""
+        text = query if isinstance(query, str) else str(query)
+        self.sets_own_timeout |= "statement_timeout" in text.lower()
+        patience = self._patience_under(self.local_settings)
+        # Each of several statements in one text has the whole timeout to itself.
+        self.answer_due = patience and monotonic() + patience * (text.count(";") + 1)
+        try:
+            yield
+        finally:
+            self.answer_due = None
+
+    def give_up(self) -> None:
+        """From another thread, make the one that is waiting on this connection fail."""
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(self.fileno())) as link:
+            link.shutdown(socket.SHUT_RDWR)
 
     def require_unfailed(self) -> None:
         """PostgreSQL answers COMMIT of a failed transaction with a silent rollback."""
@@ -186,7 +210,7 @@ class Connection(psycopg.Connection[Any]):
         self.needs_discard = False
 
     def _restore_client_defaults(self) -> None:
-        self.local_settings = {}
+        self.local_settings, self.sets_own_timeout = {}, False
         if self.autocommit:
             self.autocommit = False
         if (self.isolation_level, self.read_only, self.deferrable) != (None, None, None):
@@ -209,8 +233,9 @@ class _Cursor(TimedCursor):
     """Watches for SQL that changes what the connection's bookkeeping relies on."""
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-        super().execute(query, params, **options)
         conn = cast(Connection, self.connection)
+        with conn.awaiting_answer(query):
+            super().execute(query, params, **options)
         tags = {self.statusmessage}
         if not conn.pgconn.pipeline_status and self.nextset():
             tags = {each.statusmessage for each in self.set_result(0).results()}

@@ -12,6 +12,7 @@ import psycopg
 from psycopg.pq.abc import PGresult
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from webapp import metrics
 from webapp.database.connect import conninfo
 from webapp.database.connection import BEGIN, Connection
 from webapp.database.pipeline import Command, NoAnswer
@@ -47,7 +48,7 @@ class Pool(ConnectionPool[Connection]):
         self._unreachable = False
         self._stopped = threading.Event()
         super().__init__(
-            conninfo(settings, "pool"),
+            conninfo(settings, settings.app_service or "pool"),
             connection_class=Connection,
             name=f"{settings.app_name}-{os.getpid()}",
             min_size=min_size,
@@ -59,12 +60,16 @@ class Pool(ConnectionPool[Connection]):
             reconnect_failed=lambda _: self._on_unreachable(),
             open=True,
         )
-        threading.Thread(target=self._report_long_holds, name="pool-watch", daemon=True).start()
+        threading.Thread(target=self._watch, name="pool-watch", daemon=True).start()
 
     @property
     def held(self) -> Connection | None:
         """The connection of the block that this thread is in, if any."""
         return self._this_thread.hold.connection
+
+    @property
+    def in_use(self) -> int:
+        return len(self._borrowed)
 
     @contextmanager
     def connection(self, timeout: float | None = None) -> Iterator[Connection]:
@@ -131,12 +136,14 @@ class Pool(ConnectionPool[Connection]):
 
     def getconn(self, timeout: float | None = None) -> Connection:
         timeout = self.timeout if timeout is None else timeout
-        deadline = monotonic() + timeout
+        asked_at = monotonic()
+        deadline = asked_at + timeout
         while (conn := self._wait_for_connection(timeout, deadline)).wire.has_input():
             conn.close()
             self.putconn(conn)
         conn.is_clean = False
         conn.borrowed_at, conn.borrowed_by = monotonic(), call_site()
+        metrics.observe("pool_wait", conn.borrowed_at - asked_at)
         self._borrowed.add(conn)
         return conn
 
@@ -167,9 +174,10 @@ class Pool(ConnectionPool[Connection]):
         try:
             return super().getconn(deadline - monotonic())
         except PoolTimeout:
+            metrics.observe("pool_wait", timeout)
             raise PoolTimeout(
                 f"no connection came free in {timeout:g} s:"
-                f" {len(self._borrowed)} of {self.max_size} are in use"
+                f" {self.in_use} of {self.max_size} are in use"
             ) from None
 
     def _on_connected(self, conn: Connection) -> None:
@@ -180,12 +188,16 @@ class Pool(ConnectionPool[Connection]):
         self._unreachable = True
         self.resize(self.min_size, self.max_size)
 
-    def _report_long_holds(self) -> None:
+    def _watch(self) -> None:
+        """Report connections that are held too long, and give up on those that have gone silent."""
         limit = self._settings.pg_held_connection_ms / 1000
         reported: set[tuple[Connection, float]] = set()
         while not self._stopped.wait(min(limit / 2, 1)):
             now = monotonic()
             holds = {(conn, conn.borrowed_at) for conn in self._borrowed.copy()}
+            for conn, _ in holds:
+                if (conn.answer_due or now) < now:
+                    conn.give_up()
             overdue = {(conn, since) for conn, since in holds if now - since > limit}
             for conn, since in overdue - reported:
                 facts = {"held_ms": round((now - since) * 1000), "borrowed_by": conn.borrowed_by}

@@ -5,10 +5,9 @@ import os
 import threading
 
 from webapp.database.pool import Pool
-from webapp.settings import current_settings
+from webapp.settings import DEFAULT_THREADS, current_settings
 
 _DEFAULT_MIN = 2
-_DEFAULT_THREADS = 4
 
 _pool: Pool | None = None
 _lock = threading.Lock()
@@ -16,7 +15,7 @@ _lock = threading.Lock()
 _inherited: list[Pool] = []
 
 
-def open_pool(default_max: int = _DEFAULT_THREADS) -> Pool:
+def open_pool(default_max: int = DEFAULT_THREADS) -> Pool:
     """Open this process's pool unless it is open. It fills in the background."""
     global _pool
     with _lock:
@@ -24,7 +23,9 @@ def open_pool(default_max: int = _DEFAULT_THREADS) -> Pool:
             settings = current_settings()
             least, most = settings.pg_pool_min, settings.pg_pool_max
             most = most or max(default_max, least or 0)
-            _pool = Pool(settings, min(_DEFAULT_MIN, most) if least is None else least, most)
+            if settings.app_service:
+                most = dict(settings.pg_other_services)[settings.app_service]
+            _pool = Pool(settings, min(_DEFAULT_MIN if least is None else least, most), most)
         return _pool
 
 

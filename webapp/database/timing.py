@@ -4,11 +4,12 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any, Self
 
 import psycopg
 
+from webapp import metrics
 from webapp.settings import current_settings
 
 log = logging.getLogger("headwater.database")
@@ -27,6 +28,7 @@ def call_site() -> str:
 def record(name: str | None, started: float, rows: int, error: BaseException | None) -> None:
     """Account for one statement that began at `started`, by `perf_counter`."""
     milliseconds = (perf_counter() - started) * 1000
+    metrics.observe("query", milliseconds / 1000)
     if 0 < current_settings().pg_slow_statement_ms < milliseconds:
         facts = {
             "statement": name or call_site(),
@@ -35,6 +37,7 @@ def record(name: str | None, started: float, rows: int, error: BaseException | N
             "sqlstate": getattr(error, "sqlstate", None) if error else "00000",
         }
         log.warning("slow statement", extra={"facts": facts})
+        metrics.slow_statements.append({**facts, "at": time()})
 
 
 @contextmanager

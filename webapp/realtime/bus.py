@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import psycopg
 
+from webapp import metrics
 from webapp.database.failures import describe_safely
 from webapp.errors import SetupError
 from webapp.realtime import access, frames, log
@@ -41,6 +42,7 @@ class Bus:
         self._arriving: deque[Stream] = deque()
         self._leaving: deque[Stream] = deque()
         self._next_inspection = 0.0
+        self._looked_at = 0.0  # When the work now in hand was first asked for.
         self._wakeup = Wakeup()
         self._stopped = threading.Event()
         self._catching_up = Lane("live-catch-up", PROMPT_MS, self._live_position, self._destination)
@@ -112,6 +114,7 @@ class Bus:
             inspected |= router.relids | self._slow.relids
 
         page = None
+        self._looked_at = self._looked_at or time.monotonic()
         if router.streams and self._position:
             head, page = log.tick_and_read(session, inspected, self._position, router.sources)
         else:
@@ -119,12 +122,15 @@ class Bus:
         if page and page.events:
             feeds = Feeds(session, router, page, PROMPT_MS, is_refreshed=False)
             self._set_aside(deliver(feeds, router, page))
+            metrics.observe("delivery_lag", time.monotonic() - self._looked_at)
         elif page is None:
             for stream in router.streams.copy():
                 router.remove(stream)
                 stream.has_gap = True
                 self.join(stream)
         self._position = page.end if page else head
+        if not (page and page.has_more):
+            self._looked_at = 0.0
         self._slow.notice_progress()
 
         if is_inspection:

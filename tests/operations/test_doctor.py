@@ -1,0 +1,102 @@
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support import free_port
+from tests.support.pgbouncer import pgbouncer
+from webapp.cli import main
+
+pytestmark = pytest.mark.usefixtures("installed", "configure")
+
+
+def doctor():
+    """Each finding's problem and fix."""
+    result = CliRunner().invoke(main, ["doctor"], catch_exceptions=False)
+    findings = re.findall(r"(?m)^ +- (.*)\n +(.*)", result.stdout)
+    assert result.exit_code == bool(findings)
+    return findings
+
+
+@pytest.mark.parametrize(
+    ("setup", "problem"),
+    [
+        (
+            "create table t (id int); grant select (id) on t to anon",
+            "t has no row-level security, and anon can",
+        ),
+        (
+            "create view t as select 1; grant select on t to public",
+            "owner's rights, and anon, authenticated can",
+        ),
+        (
+            "create materialized view t as select 1; grant select on t to anon",
+            "can have no row-level",
+        ),
+        (
+            "create function f(a int) returns int security definer return 1",
+            "f(a integer) is SECURITY DEFINER",
+        ),
+        (
+            "create table t (id int primary key, hash text); select headwater.watch('t', '{hash}');"
+            " alter table t disable trigger headwater_update",
+            "headwater_update on t is disabled",
+        ),
+        (
+            "create table t (id int primary key) partition by range (id); select"
+            " headwater.watch('t');"
+            " create table p partition of t default;"
+            " alter table p disable trigger headwater_insert",
+            "headwater_insert on p is disabled",
+        ),
+        (
+            "create table t (id int primary key); select headwater.watch('t');"
+            " drop trigger headwater_delete on t",
+            "lost a trigger",
+        ),
+    ],
+)
+def test_each_finding_has_a_fix_that_works(sql, setup, problem):
+    sql.execute(setup)
+    ((found, fix),) = doctor()
+    assert problem in found
+    sql.execute(re.split(r", and add|\. If it", fix.removeprefix("Run: "))[0])
+    assert doctor() == []
+
+
+def test_an_exposure_that_is_meant_can_be_marked(sql):
+    sql.execute(
+        "create table t (); grant select on t to anon; comment on table t is 'Ports. @reviewed'"
+    )
+    assert doctor() == []
+
+
+def test_settings_that_will_not_work(configure, tmp_path):
+    (tmp_path / "migrations").mkdir()
+    (tmp_path / "migrations/20250101000000_later.sql").write_text("select 1")
+    configure(PG_POOL_MAX=100, API_ROLES="ghost,pg_monitor,postgres", ANON_ROLE="service_role")
+    problems = "\n".join(problem for problem, _ in doctor())
+    for expected in (
+        "= 407, and the server allows 197",
+        "later",
+        "ghost does not exist",
+        "cannot act as pg_monitor",
+        "service_role skips every policy",
+    ):
+        assert expected in problems
+
+
+def test_a_pooler_in_the_way_of_listen(configure, cluster, database_url, tmp_path):
+    with pgbouncer(cluster, database_url, tmp_path) as pooled:
+        configure(DATABASE_URL=pooled)
+        ((_, fix),) = doctor()
+        assert "DIRECT_DATABASE_URL" in fix
+        configure(DIRECT_DATABASE_URL=database_url)
+        assert doctor() == []
+
+
+def test_a_database_out_of_reach(configure):
+    configure(DATABASE_URL=f"postgres://127.0.0.1:{free_port()}/app")
+    ((problem, fix),) = doctor()
+    assert "Connection refused" in problem
+    assert "PostgreSQL is running" in fix

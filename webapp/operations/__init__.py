@@ -1,0 +1,1 @@
+"""For whoever runs the app: health, metrics, the state of each worker, and `doctor`."""

@@ -1,0 +1,219 @@
+"""Checks a deployment from the outside in. Each finding comes with its fix. It changes nothing."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import namedtuple_row
+
+from webapp import migrations
+from webapp.database.budget import Budget, Limit
+from webapp.database.connect import connect, is_behind_pooler, is_on_this_host
+from webapp.database.failures import describe_safely
+from webapp.errors import SetupError
+from webapp.resources import packaged_sql
+from webapp.settings import DEFAULT_THREADS, Settings
+
+Connection = psycopg.Connection[Any]
+
+# In an object's COMMENT, this says that its being open to the API's roles is intended.
+REVIEWED = "@reviewed"
+
+_EXPOSURES = {
+    "table": (
+        "has no row-level security",
+        "ALTER TABLE {name} ENABLE ROW LEVEL SECURITY, and add policies",
+    ),
+    "owned table": (
+        "does not apply its policies to its owner",
+        "ALTER TABLE {name} OWNER TO another role",
+    ),
+    "view": ("runs with its owner's rights", "ALTER VIEW {name} SET (security_invoker = true)"),
+    "copy": ("can have no row-level security", "REVOKE ALL ON {name} FROM {roles}, PUBLIC"),
+    "function": ("is SECURITY DEFINER", "REVOKE EXECUTE ON FUNCTION {name} FROM {roles}, PUBLIC"),
+}
+_MIGRATION_FIXES = {
+    "pending": "Run `headwater migrate`.",
+    "partial": "Run `headwater migrate` to finish it.",
+    "edited": "Restore the file, and put the change in a new one.",
+    "out of order": "Run `headwater migrate`, which says how to go on.",
+}
+
+
+class Finding(NamedTuple):
+    problem: str
+    fix: str
+
+
+@dataclass
+class Check:
+    name: str
+    findings: list[Finding] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)
+
+
+Outcome = Iterator[Finding | str]
+
+
+def examine(settings: Settings) -> list[Check]:
+    try:
+        conn = connect(settings, "doctor")
+    except SetupError as error:
+        return [Check("Connection", [Finding(*_split(error))])]
+    with conn:
+        conn.row_factory = namedtuple_row
+        return [_run(name, check, settings, conn) for name, check in _CHECKS.items()]
+
+
+def _run(name: str, check: Callable[[Settings, Connection], Outcome], *arguments: Any) -> Check:
+    done = Check(name)
+    try:
+        for each in check(*arguments):
+            if isinstance(each, Finding):
+                done.findings.append(each)
+            else:
+                done.facts.append(each)
+    except SetupError as error:
+        done.findings.append(Finding(*_split(error)))
+    except psycopg.Error as error:
+        fix = "Mend any finding above, and check again."
+        done.findings.append(Finding(f"It could not be checked: {describe_safely(error)}", fix))
+    return done
+
+
+def _split(error: SetupError) -> tuple[str, str]:
+    cause, _, fix = str(error).rpartition(": ")
+    return cause, fix[:1].upper() + fix[1:]
+
+
+def _connection(settings: Settings, conn: Connection) -> Outcome:
+    info = conn.info
+    version = (info.parameter_status("server_version") or "").partition(" ")[0]
+    yield f"PostgreSQL {version}, database {info.dbname}, as {info.user}"
+    if conn.execute("select pg_is_in_recovery()").fetchall()[0][0]:
+        yield Finding("The server is a read-only standby", "Point DATABASE_URL at the primary.")
+
+
+def _tls(settings: Settings, conn: Connection) -> Outcome:
+    yield from _tls_of(conn, "DATABASE_URL")
+    if settings.direct_database_url:
+        with connect(settings, "doctor", direct=True) as direct:
+            yield from _tls_of(direct, "DIRECT_DATABASE_URL")
+
+
+def _tls_of(conn: Connection, url: str) -> Outcome:
+    mode = conn.info.get_parameters().get("sslmode", "prefer")
+    fix = f"Add sslmode=verify-full&sslrootcert=<your host's root certificate, or system> to {url}."
+    if conn.pgconn.ssl_in_use and mode == "verify-full":
+        yield f"{url} is encrypted, and the certificate is verified"
+    elif is_on_this_host(conn.info.hostaddr) and mode not in ("require", "verify-ca"):
+        yield f"{url} does not leave this host"
+    elif conn.pgconn.ssl_in_use:
+        yield Finding(f"{url} is encrypted, but the certificate is not verified for its host", fix)
+    else:
+        yield Finding(f"{url} is not encrypted", fix)
+
+
+def _budget(settings: Settings, conn: Connection) -> Outcome:
+    budget = Budget.fit(settings, Limit.read(conn), settings.web_concurrency, DEFAULT_THREADS)
+    yield str(budget) if budget.fits else Finding(str(budget), budget.remedy)
+
+
+def _migrations(settings: Settings, conn: Connection) -> Outcome:
+    files = migrations.status(settings)
+    yield f"{sum(each.state == 'applied' for each in files)} applied"
+    for each in files:
+        if fix := _MIGRATION_FIXES.get(each.state):
+            yield Finding(f"{each.version}_{each.name} ({each.track}) is {each.state}", fix)
+
+
+def _listen(settings: Settings, conn: Connection) -> Outcome:
+    if settings.live_poll_only:
+        yield "Not used, as LIVE_POLL_ONLY is set"
+        return
+    fix = "Set DIRECT_DATABASE_URL to a connection with no pooler, or set LIVE_POLL_ONLY=true."
+    channel = f"headwater_doctor_{secrets.token_hex(8)}"
+    with connect(settings, "doctor", direct=True) as listener:
+        if is_behind_pooler(listener):
+            yield Finding("It does not work through a pooler, so live updates poll", fix)
+            return
+        listener.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
+        conn.execute("select pg_notify(%s, '')", [channel])
+        if list(listener.notifies(timeout=3, stop_after=1)):
+            yield "A notification arrives"
+        else:
+            yield Finding("A notification did not arrive", "Point both URLs at one database.")
+
+
+def _triggers(settings: Settings, conn: Connection) -> Outcome:
+    yield f"{conn.execute('table headwater.watched').rowcount} tables are watched"
+    for table in conn.execute(packaged_sql(__package__, "capture")):
+        omit = f", {sql.quote(table.omitted)}" if table.omitted else ""
+        again = f"Run: select headwater.watch({sql.quote(table.name)}{omit});"
+        if table.obstacle:
+            yield Finding(
+                f"{table.name} cannot be streamed: {table.obstacle}", f"Mend that. {again}"
+            )
+        elif table.disabled:
+            yield Finding(
+                f"Changes are being missed: {', '.join(table.disabled)} is disabled", again
+            )
+        else:
+            yield Finding(f"Changes are being missed: {table.name} has lost a trigger", again)
+
+
+def _roles(settings: Settings, conn: Connection) -> Outcome:
+    if not (settings.jwt_secret or settings.jwks_url or settings.anon_role):
+        yield "None is needed, as no token is accepted"
+        return
+    query = """
+        select name, pg_has_role(oid, 'member') as is_granted, rolsuper, rolbypassrls
+        from unnest(%s::text[]) name left join pg_roles on rolname = name"""
+    user = sql.Identifier(conn.info.user).as_string()
+    for role in conn.execute(query, [_api_roles(settings)]):
+        name = sql.Identifier(role.name).as_string()
+        grant = f"GRANT {name} TO {user};"
+        if role.is_granted is None:
+            fix = f"As an administrator: CREATE ROLE {name}; {grant} Or take it out of API_ROLES."
+            yield Finding(f"The role {role.name} does not exist", fix)
+        elif not role.is_granted:
+            yield Finding(f"The app cannot act as {role.name}", f"As an administrator: {grant}")
+        elif role.rolsuper:
+            yield Finding(f"{role.name} is a superuser", "Take it out of API_ROLES and ANON_ROLE.")
+        elif role.rolbypassrls and role.name in (settings.anon_role, "anon", "authenticated"):
+            yield Finding(f"{role.name} skips every policy", f"ALTER ROLE {name} NOBYPASSRLS;")
+        else:
+            yield role.name + (" (skips policies)" if role.rolbypassrls else "")
+
+
+def _exposure(settings: Settings, conn: Connection) -> Outcome:
+    names = {"roles": _api_roles(settings), "schemas": list(settings.served_schemas)}
+    for each in conn.execute(packaged_sql(__package__, "exposure"), names):
+        roles = ", ".join(each.roles)
+        if REVIEWED in each.comment:
+            yield f"{each.name} is open to {roles}, on purpose"
+        else:
+            fault, fix = _EXPOSURES[each.kind]
+            quoted = ", ".join(sql.Identifier(role).as_string() for role in each.roles)
+            fix = fix.format(name=each.name, roles=quoted)
+            fix += f". If it is meant, put {REVIEWED} in its COMMENT."
+            yield Finding(f"{each.name} {fault}, and {roles} can reach it", fix)
+
+
+def _api_roles(settings: Settings) -> list[str]:
+    return list(dict.fromkeys(filter(None, [*settings.api_roles, settings.anon_role])))
+
+
+_CHECKS = {
+    "Connection": _connection,
+    "TLS": _tls,
+    "Budget": _budget,
+    "Migrations": _migrations,
+    "LISTEN": _listen,
+    "Triggers": _triggers,
+    "API roles": _roles,
+    "Exposure": _exposure,
+}

@@ -1,0 +1,62 @@
+"""/metrics, summed over this server's workers."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psycopg
+from flask import Blueprint, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from webapp.database import process
+from webapp.operations import workers
+from webapp.operations.operator import require_operator
+
+blueprint = Blueprint("headwater_metrics", __name__)
+
+_SUMS = {
+    "pool_max": "The most connections that the pools may open",
+    "pool_total": "Open connections in the pools",
+    "pool_idle": "Connections that are free",
+    "pool_waiting": "Threads that are waiting for a connection",
+    "streams": "Open streams",
+}
+_DATABASE_GAUGES = {
+    "log_bytes": "The size of the change log",
+    "notify_queue_ratio": "How full PostgreSQL's notification queue is",
+}
+_DATABASE_SQL = """
+    select pg_total_relation_size('headwater.log') + pg_total_relation_size('headwater.ticks'),
+           pg_notification_queue_usage()"""
+
+
+class _Gauges(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        states = workers.all_states()
+        for name, meaning in _SUMS.items():
+            total = sum(getattr(state, name) for state in states)
+            yield GaugeMetricFamily(f"headwater_{name}", meaning, total)
+        listeners = GaugeMetricFamily("headwater_listeners", "Workers by state", labels=["state"])
+        for state, number in Counter(state.listener for state in states).items():
+            listeners.add_metric([state], number)
+        yield listeners
+        # The rest matter most just when the database or the pool is in trouble.
+        with suppress(psycopg.Error):
+            with process.current_pool().connection(timeout=0.5) as conn:
+                (row,) = conn.execute(_DATABASE_SQL).fetchall()
+            for (name, meaning), value in zip(_DATABASE_GAUGES.items(), row, strict=True):
+                yield GaugeMetricFamily(f"headwater_{name}", meaning, value)
+
+
+@blueprint.get("/metrics")
+def metrics() -> Response:
+    require_operator()
+    registry = CollectorRegistry()
+    registry.register(_Gauges())
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)

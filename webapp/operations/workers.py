@@ -1,0 +1,92 @@
+"""Each worker writes down its state once a second, so that any of them can report on all."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from webapp import metrics
+from webapp.database import process
+from webapp.realtime import service
+
+_INTERVAL_SECONDS = 1
+_STALE_SECONDS = 3
+
+_directory: Path | None = None
+
+
+@dataclass(frozen=True)
+class WorkerState:
+    pid: int
+    at: float
+    pool_max: int
+    pool_total: int
+    pool_idle: int
+    pool_waiting: int
+    listener: str
+    streams: int
+    slow_statements: list[dict[str, Any]]
+
+
+def own_state() -> WorkerState:
+    pool, live = process.current_pool(), service.running()
+    stats = pool.get_stats()
+    return WorkerState(
+        pid=os.getpid(),
+        at=time.time(),
+        pool_max=pool.max_size,
+        pool_total=stats["pool_available"] + pool.in_use,
+        pool_idle=stats["pool_available"],
+        pool_waiting=stats["requests_waiting"],
+        listener=live.bus.state if live else "not started",
+        streams=len(live.hub) if live else 0,
+        slow_statements=list(metrics.slow_statements.copy()),
+    )
+
+
+def all_states() -> list[WorkerState]:
+    """This server's workers. Those of other instances report from their own."""
+    states = {os.getpid(): own_state()}
+    for file in _directory.glob("*.json") if _directory else ():
+        with suppress(OSError):
+            state = WorkerState(**json.loads(file.read_bytes()))
+            if state.at > time.time() - _STALE_SECONDS:
+                os.kill(state.pid, 0)
+                states.setdefault(state.pid, state)
+    return [states[pid] for pid in sorted(states)]
+
+
+def start_reporting(directory: Path, stopped: threading.Event) -> None:
+    global _directory
+    _directory, slot = directory, _claim_slot(directory)
+    metrics.start(directory, slot)
+
+    def report() -> None:
+        draft, final = directory / f"{slot}.draft", directory / f"{slot}.json"
+        while not stopped.is_set():
+            with suppress(OSError):  # A full disk must not end the reports for good.
+                draft.write_text(json.dumps(asdict(own_state())))
+                draft.replace(final)
+            stopped.wait(_INTERVAL_SECONDS)
+
+    threading.Thread(target=report, name="report", daemon=True).start()
+
+
+def _claim_slot(directory: Path) -> int:
+    """The lowest number that no living worker has. Its lock lasts as long as this process."""
+    directory.mkdir(mode=0o700, exist_ok=True)  # A cleaner of /tmp may have taken it.
+    for slot in count():
+        lock = os.open(directory / f"{slot}.lock", os.O_CREAT | os.O_WRONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+        else:
+            return slot
+    raise AssertionError("unreachable")
