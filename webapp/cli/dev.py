@@ -6,16 +6,15 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
 
 import click
 
 from webapp.cli import dev_state
+from webapp.cli.gunicorn_command import gunicorn_command
 from webapp.daemon import Daemon
 from webapp.database.cluster import Cluster
 from webapp.errors import SetupError
@@ -30,9 +29,13 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option("--demo", is_flag=True, help="Also serve the demo app.")
 def dev(demo: bool) -> None:
     """Serve on 127.0.0.1, with a private database unless DATABASE_URL is set."""
-    if not Path("gunicorn.conf.py").exists():
-        raise SetupError("There is no gunicorn.conf.py here: run this in the project's folder.")
     settings = current_settings()
+    is_project = any(map(os.path.exists, ("gunicorn.conf.py", "wsgi.py", settings.migrations_dir)))
+    if not (is_project or demo or settings.database_url):
+        raise SetupError(
+            "There is no project in this folder: go to yours, start one with `headwater init`,"
+            " or try `headwater dev --demo`."
+        )
     port = settings.port or DEFAULT_PORT
     gunicorn = Daemon(dev_state.STATE / "gunicorn.lock")
 
@@ -51,7 +54,7 @@ def dev(demo: bool) -> None:
             cluster = cleanup.enter_context(dev_state.private_database())
 
         cleanup.callback(gunicorn.stop, signal.SIGTERM)
-        server = gunicorn.start([sys.executable, "-m", "gunicorn", f"--bind={HOST}:{port}"])
+        server = gunicorn.start(gunicorn_command(f"--bind={HOST}:{port}"))
         _supervise(server, cluster, until=lambda: _is_ready(port))
         click.echo(_greeting(port, cluster))
         _supervise(server, cluster, until=lambda: server.poll() == 0)
