@@ -1,0 +1,124 @@
+"""`headwater init`: write a project that deploys as it is, and overwrite nothing."""
+
+import os
+import secrets
+import shlex
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import click
+
+from webapp.cli import wheel
+from webapp.cli.gunicorn_command import TEMPLATES
+from webapp.cli.supabase_dump import make_portable
+from webapp.errors import SetupError
+from webapp.migrations.files import read_folder
+
+_IGNORED = (".env", ".headwater/", ".venv/", "__pycache__/")
+_DATA_FILES = ("/data.sql", "/users.csv")
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--supabase", is_flag=True, help="Add auth.uid(), auth.jwt() and auth.role().")
+@click.option(
+    "--dump",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A schema from `supabase db dump`, to become a migration. Implies --supabase.",
+)
+def init(folder: Path, supabase: bool, dump: Path | None) -> None:
+    """Start a project in FOLDER, or here. Files that exist are kept."""
+    schema = make_portable(dump) if dump else None
+    migrations = {"api_roles": _template("api_roles.sql")}
+    watch_published = "\n" + _template("watch_published.sql")
+    if supabase or schema:
+        migrations["supabase_auth"] = _template("supabase_auth.sql") + watch_published
+    if schema:
+        migrations["supabase_schema"] = schema.sql + watch_published
+
+    try:
+        _ignore(folder, _IGNORED + _DATA_FILES if schema else _IGNORED)
+        _write_app(folder)
+        _write_requirements(folder)
+        _write_migrations(folder / "migrations", migrations)
+        if schema:
+            _create(folder / "load_data.sql", _template("load_data.sql"))
+    except OSError as error:
+        raise SetupError(
+            f"Cannot write {error.filename} ({error.strerror}): check the path and its permissions."
+        ) from None
+
+    for statement in schema.left_out if schema else ():
+        click.echo(f"Left out, as it needs Supabase: {statement}")
+    enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
+    click.echo(f"\nNext:  {enter}headwater dev")
+
+
+def _ignore(folder: Path, patterns: tuple[str, ...]) -> None:
+    """The one file that is added to, since a project's own must not let the secret into git."""
+    path = folder / ".gitignore"
+    if not path.exists():
+        _create(path, "".join(f"{pattern}\n" for pattern in patterns))
+        return
+    present = path.read_text("utf-8", errors="replace").splitlines()
+    if missing := [pattern for pattern in patterns if pattern not in present]:
+        with path.open("a") as file:
+            file.write("\n" + "".join(f"{pattern}\n" for pattern in missing))
+        click.echo(f"Added to {path}: {' '.join(missing)}")
+
+
+def _write_app(folder: Path) -> None:
+    env = _template("env").format(jwt_secret=secrets.token_hex(32))
+    _create(folder / ".env", env, mode=0o600)
+    _create(folder / ".python-version", f"{sys.version_info.major}.{sys.version_info.minor}\n")
+    for name in ("wsgi.py", "gunicorn.conf.py", "Procfile", "Procfile.local"):
+        if not _create(folder / name, _template(name)):
+            _point_to_template(folder / name)
+
+
+def _point_to_template(path: Path) -> None:
+    template = TEMPLATES / path.name
+    if not path.is_file() or path.read_bytes() != template.read_bytes():
+        click.echo(f"      Headwater's own, to merge into it, is {template}")
+
+
+def _write_requirements(folder: Path) -> None:
+    packed = wheel.pack()
+    location = f"./vendor/{packed.file_name}"
+    is_new = _create(folder / location, packed.content)
+    lines = [
+        "# Headwater is not on PyPI, so commit this wheel. `headwater init` packs a newer one.",
+        location,
+        *wheel.pinned_dependencies(),
+    ]
+    if not _create(folder / "requirements.txt", "".join(f"{line}\n" for line in lines)) and is_new:
+        click.echo(f"      Add this line to it, in place of any other Headwater: {location}")
+
+
+def _write_migrations(folder: Path, migrations: dict[str, str]) -> None:
+    existing = read_folder(folder)
+    paths = {migration.name: migration.path for migration in existing}
+    # A few seconds back, so that a migration made right after these comes after them.
+    start = datetime.now(UTC) - timedelta(seconds=len(migrations))
+    version = max([int(f"{start:%Y%m%d%H%M%S}"), *(each.version + 1 for each in existing)])
+    for offset, (name, sql) in enumerate(migrations.items()):
+        _create(paths.get(name, folder / f"{version + offset}_{name}.sql"), sql)
+
+
+def _template(name: str) -> str:
+    return (TEMPLATES / name).read_text("utf-8")
+
+
+def _create(path: Path, content: str | bytes, mode: int = 0o666) -> bool:
+    """Write `path` unless something is there, and say which it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except FileExistsError:
+        click.echo(f"Kept  {path}")
+        return False
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    click.echo(f"Wrote {path}")
+    return True
