@@ -45,9 +45,6 @@ declare
     new_text text;
 begin
     begin
-        if greatest(pg_column_size(old_row), pg_column_size(new_row)) > largest then
-            raise program_limit_exceeded;
-        end if;
         if omitted <> '{}' then
             select jsonb_object_agg(attname, null) into strict blanks
             from pg_attribute
@@ -55,6 +52,9 @@ begin
             having count(*) = cardinality(omitted);  -- A renamed column must not slip through.
             if change <> 'I' then old_row := jsonb_populate_record(old_row, blanks); end if;
             if change <> 'D' then new_row := jsonb_populate_record(new_row, blanks); end if;
+        end if;
+        if greatest(pg_column_size(old_row), pg_column_size(new_row)) > largest then
+            raise program_limit_exceeded;
         end if;
         if change <> 'I' then old_text := textin(record_out(old_row)); end if;
         if change <> 'D' then new_text := textin(record_out(new_row)); end if;
@@ -72,23 +72,24 @@ begin
     return false;
 end $$;
 
-create function headwater_capture.never_called() returns trigger
-language plpgsql as $$ begin return null; end $$;
-
-create function headwater_capture.truncation() returns trigger
+-- Also a WHEN condition, to come before any row that a trigger of the user's then inserts.
+create function headwater_capture.truncation(watched regclass) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    insert into headwater.log (relid, kind) values (tg_relid, 'T');
+    insert into headwater.log (relid, kind) values (watched, 'T');
     perform headwater_capture.ring();
-    return null;
+    return false;
 end $$;
+
+create function headwater_capture.never_called() returns trigger
+language plpgsql as $$ begin return null; end $$;
 
 -- The triggers are the only record of what is watched, so the two cannot disagree.
 create view headwater.watched as
 select tgrelid::regclass as relation,
        convert_from(rtrim(tgargs, '\x00'), getdatabaseencoding())::text[] as omitted
 from pg_trigger
-where tgfoid = 'headwater_capture.truncation'::regproc;
+where tgfoid = 'headwater_capture.never_called'::regproc and tgname = 'headwater_truncate';
 
 create function headwater.unwatch(relation regclass) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -182,8 +183,9 @@ begin
         );
     end loop;
     execute format(
-        'create trigger headwater_truncate after truncate on %s'
-        ' execute function headwater_capture.truncation(%L)', relation, omitted
+        'create trigger headwater_truncate after truncate on %1$s'
+        ' when (headwater_capture.truncation(%1$L))'
+        ' execute function headwater_capture.never_called(%2$L)', relation, omitted
     );
     -- ALWAYS: also for logical replication and for loads that set session_replication_role.
     execute format(
@@ -224,4 +226,7 @@ call headwater.make_private(
     'routine', 'headwater.watch', 'headwater.unwatch', 'headwater.obstacle', 'headwater.publish',
     'headwater.reset'
 );
-grant execute on function headwater_capture.row_version to public;
+-- Whatever the default privileges. Adding a partition takes the right to the trigger's function.
+grant execute on function
+    headwater_capture.row_version, headwater_capture.truncation, headwater_capture.never_called
+to public;

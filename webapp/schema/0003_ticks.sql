@@ -109,7 +109,8 @@ begin
 end $$;
 
 -- The log rows that `earlier` does not see and `later` does. Scanning from `earlier`'s xmin
--- would read everything since the oldest open transaction began.
+-- would read everything since the oldest open transaction began, and looking up a transaction
+-- that is still open would read all that it has written so far.
 create function headwater.batch(earlier pg_snapshot, later pg_snapshot)
 returns setof headwater.log
 language sql stable as $$
@@ -117,7 +118,10 @@ language sql stable as $$
         select * from headwater.log
         where xid >= pg_snapshot_xmax(earlier) and xid < pg_snapshot_xmax(later)
         union all
-        select * from headwater.log where xid = any(array(select pg_snapshot_xip(earlier)))
+        select * from headwater.log where xid = any(array(
+            select was_open from pg_snapshot_xip(earlier) was_open
+            where pg_visible_in_snapshot(was_open, later)
+        ))
     ) unseen
     where pg_visible_in_snapshot(xid, later)
 $$;
