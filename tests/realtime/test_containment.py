@@ -94,7 +94,7 @@ def join(position=None):
 @pytest.mark.parametrize("ticks_ahead", [0, 1000])
 def test_a_stream_that_sat_out_a_restore_in_a_lane_gets_reset(sql, ticks_ahead):
     tick, nonce = sql.execute(TICK).fetchone()
-    stream = join(Position.after_tick(tick + ticks_ahead, nonce ^ 1))
+    stream = join(Position.after_tick(tick + ticks_ahead, nonce + 1))
     wait_until(lambda: b"event: reset" in stream.take_backlog())
 
 
@@ -113,15 +113,16 @@ def test_a_stream_that_makes_the_bus_fail_does_so_only_once(sql, monkeypatch):
 def test_following_the_log_cannot_make_a_serializable_writer_fail(sql, database_url):
     options = "-c default_transaction_isolation=serializable"
     start = Position.after_tick(*sql.execute(TICK).fetchone())
-    sql.execute("insert into documents values (1)")
+    sql.execute("insert into documents values (1); create table prices as select 1 as cents")
     with (
         psycopg.connect(database_url, options=options) as writer,
         psycopg.connect(database_url, options=options, autocommit=True) as rival,
         psycopg.connect(database_url, options=options, autocommit=True) as listener,
     ):
-        writer.execute("select from documents where id = 1")
-        rival.execute("update documents set name = 'b' where id = 1")
-        log.tick_and_read(Session(listener, Pipeline(listener.pgconn, prepare=False)), [], start, [])
+        writer.execute("table prices")
+        rival.execute("update prices set cents = 2")
+        session = Session(listener, Pipeline(listener.pgconn, prepare=False))
+        log.tick_and_read(session, [], start, [])
         writer.execute("insert into documents values (2)")
 
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection
 
 import psycopg
+from psycopg.errors import LockNotAvailable
 
 from webapp.database.failures import is_outage
 from webapp.errors import APIError
@@ -23,6 +24,7 @@ logger = logging.getLogger("headwater.realtime")
 PROMPT_MS = 200
 PATIENT_MS = 5000
 _IDLE_SECONDS = 0.05
+_LOCK_WAIT_MS = 100
 
 
 class Lane:
@@ -102,8 +104,9 @@ class Lane:
 
 def step(session: Session, streams: Collection[Stream], budget_ms: int) -> list[Stream]:
     """Deliver the page that the furthest behind needs. Returns the streams that are past it."""
+    if not (streams := _refreshed(session, streams)):
+        return []
     start = min(stream.position for stream in streams if stream.position)
-    _refresh(session, streams)
     page = log.read(session, start, Router(streams).sources)
     if page is None:
         for stream in streams:
@@ -124,26 +127,38 @@ def step(session: Session, streams: Collection[Stream], budget_ms: int) -> list[
     return ahead
 
 
-def _refresh(session: Session, streams: Collection[Stream]) -> None:
-    """Compile again each subscription whose table, policies or grants have changed."""
+def _refreshed(session: Session, streams: Collection[Stream]) -> list[Stream]:
+    """Compile again each subscription whose table, policies or grants have changed.
+
+    Leaves out the streams for which that has to wait, as a migration still holds a lock.
+    """
     outdated = access.outdated(session, Router(streams).tables)
+    impatient = session.with_lock_timeout(_LOCK_WAIT_MS)
+    locked: set[access.Access] = set()
     for stream in streams:
         stream.is_outdated = False
-        if outdated:
-            stream.subscriptions = tuple(
-                _recompiled(session, stream, each)
-                if isinstance(each, TableSubscription) and each.plan.access in outdated
-                else each
-                for each in stream.subscriptions
-            )
+        subscriptions = list(stream.subscriptions)
+        for number, old in enumerate(subscriptions):
+            if not (isinstance(old, TableSubscription) and old.plan.access in outdated):
+                continue
+            try:
+                if old.plan.access not in locked:
+                    subscriptions[number] = _recompiled(impatient, stream, old)
+                    continue
+            except LockNotAvailable:
+                locked.add(old.plan.access)
+            stream.is_outdated = True
+            stream.mark_slow()
+        stream.subscriptions = tuple(subscriptions)
+    return [stream for stream in streams if not stream.is_outdated]
 
 
 def _recompiled(session: Session, stream: Stream, old: TableSubscription) -> Subscription:
     assert stream.position
     try:
         new = subscribe_to_table(session, old.request, stream.identity)
-    except (APIError, psycopg.Error):
-        if session.conn.closed:
+    except (APIError, psycopg.Error) as error:
+        if session.conn.closed or isinstance(error, LockNotAvailable):
             raise
         # When the client comes back, it is told why it cannot subscribe.
         stream.end(frames.reset(old, stream.position, "table"))

@@ -1,6 +1,5 @@
 """Sends one page of the log to a set of streams."""
 
-import time
 from bisect import bisect_right
 from collections import defaultdict
 from itertools import accumulate, chain
@@ -15,7 +14,6 @@ from webapp.realtime.stream import Stream
 
 # One stream is handed about this much at a time, and reads the rest from the log when it can.
 _MOST_BYTES = 1024 * 1024
-_SLOW_FOR_SECONDS = 30
 
 _Feed = tuple[list[Frame], bytes]
 
@@ -58,7 +56,7 @@ def deliver(feeds: Feeds, router: Router, page: Page) -> set[Stream]:
             held_back.add(stream)
 
     for stream in router.streams_using(feeds.slow):
-        stream.slow_until = time.monotonic() + _SLOW_FOR_SECONDS
+        stream.mark_slow()
         if stream not in held_back:
             stream.advance(page.end)
             held_back.add(stream)

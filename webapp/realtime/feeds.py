@@ -47,8 +47,12 @@ class Feeds:
                 self.outdated.update(routes.subscriptions)
 
     def give_up_on_slow(self, page: Page) -> None:
-        """Send `reset` in place of the checks that used up all the time there was."""
-        hopeless = self.slow & self.unchecked
+        """Send `reset` in place of the checks that a slow stream has left no time for.
+
+        That means all of the stream's, or each try would run out of time at the same one.
+        """
+        streams = self._router.streams_using(self.slow)
+        hopeless = self.unchecked & {each for stream in streams for each in stream.subscriptions}
         self.unchecked -= hopeless
         for subscription in hopeless:
             self.frames[subscription] = [frames.reset_at(subscription, page.events[-1], "policy")]

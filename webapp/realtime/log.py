@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from psycopg import postgres
+from psycopg import DataError, postgres
 from psycopg.pq.abc import PGresult
 from psycopg.types.composite import RecordLoader
 
@@ -44,8 +44,11 @@ def split_row(version: str) -> tuple[str | None, ...]:
 
 
 def read(session: Session, start: Position, relations: Iterable[int]) -> Page | None:
-    """The next page after `start`. None means that the log no longer has that place."""
-    return _page(start, session.transaction(_read_command(start, relations))[0])
+    """The next page after `start`. None means that the log cannot be replayed from there."""
+    try:
+        return _page(start, session.transaction(_read_command(start, relations))[0])
+    except DataError:  # A database in another encoding can hold text that Unicode cannot.
+        return None
 
 
 def tick(session: Session, inspected: Iterable[int]) -> Position:
@@ -57,9 +60,12 @@ def tick_and_read(
     session: Session, inspected: Iterable[int], start: Position, relations: Iterable[int]
 ) -> tuple[Position, Page | None]:
     """Both in one round trip. The tick commits first, so no client holds one that may be undone."""
-    head, page = session.transaction(
-        Command(_TICK, [array(inspected)]), then=[_read_command(start, relations)]
-    )
+    try:
+        head, page = session.transaction(
+            Command(_TICK, [array(inspected)]), then=[_read_command(start, relations)]
+        )
+    except DataError:
+        return tick(session, ()), None
     return _head(head), _page(start, page)
 
 

@@ -9,32 +9,42 @@ from psycopg.pq.abc import PGresult
 
 from webapp.database import process
 from webapp.database.connection import COMMIT, ROLLBACK
-from webapp.database.pipeline import Command, Pipeline
+from webapp.database.pipeline import Command, Pipeline, set_config
 from webapp.query.scanner import quote
 
 # Ticks and access checks rely on each statement seeing the newest commits, whatever the default.
+# And a serializable read of the log could make a serializable writer fail.
 BEGIN = Command(b"begin isolation level read committed")
 _PATIENCE_SECONDS = 15
 
 
 class Session:
-    def __init__(self, conn: psycopg.Connection[object], wire: Pipeline) -> None:
+    def __init__(
+        self, conn: psycopg.Connection[object], wire: Pipeline, begin: Sequence[Command] = (BEGIN,)
+    ) -> None:
         self.conn = conn
         self._wire = wire
+        self._begin = begin
+
+    def with_lock_timeout(self, ms: int) -> "Session":
+        return Session(self.conn, self._wire, (BEGIN, set_config({"lock_timeout": str(ms)})))
 
     def transaction(self, *commands: Command, then: Sequence[Command] = ()) -> list[PGresult]:
-        """Commit `commands`, and run `then` after, in one round trip. Returns both's results."""
+        """Commit `commands`, and after them `then`, in one round trip. Returns both's results."""
+        first = [*self._begin, *commands, COMMIT]
+        second = [*self._begin, *then, COMMIT] if then else []
         try:
-            results = self._wire.run([BEGIN, *commands, COMMIT, *then], _PATIENCE_SECONDS)
+            results = self._wire.run(first + second, _PATIENCE_SECONDS)
         finally:
             self._roll_back()
-        return results[1 : len(commands) + 1] + results[len(commands) + 2 :]
+        opening = len(self._begin)
+        return results[opening : len(first) - 1] + results[len(first) + opening : -1]
 
     @contextmanager
     def open_transaction(self, *commands: Command) -> Iterator[None]:
         """Run `commands` in a transaction that stays open for the block, and is then undone."""
         try:
-            self._wire.run([BEGIN, *commands], _PATIENCE_SECONDS)
+            self._wire.run([*self._begin, *commands], _PATIENCE_SECONDS)
             yield
         finally:
             self._roll_back()

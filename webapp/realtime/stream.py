@@ -12,6 +12,7 @@ from webapp.realtime.subscription import Subscription
 
 # A stream with this much unsent is given no more events until it has taken some.
 FULL_BYTES = 256 * 1024
+_SLOW_FOR_SECONDS = 30
 
 
 def _nobody(_: "Stream") -> None:
@@ -82,6 +83,10 @@ class Stream:
     @property
     def is_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= time.time()
+
+    def mark_slow(self) -> None:
+        """For a while, keep it from the streams that it would hold up."""
+        self.slow_until = time.monotonic() + _SLOW_FOR_SECONDS
 
     def send(self, data: bytes, position: Position | None = None) -> None:
         """Send whole events, the last of which brings the client to `position`."""
