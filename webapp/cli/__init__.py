@@ -6,7 +6,10 @@ import click
 
 from webapp.cli.dev import dev
 from webapp.cli.dev_state import join_running_dev
+from webapp.cli.doctor import doctor
+from webapp.cli.init import init
 from webapp.cli.migrate import migrate
+from webapp.cli.serve import serve
 from webapp.cli.tail import tail
 from webapp.cli.token import token
 from webapp.errors import SetupError
@@ -27,6 +30,9 @@ def main() -> None:
 
 
 main.add_command(dev)
+main.add_command(doctor)
+main.add_command(init)
 main.add_command(migrate)
+main.add_command(serve)
 main.add_command(tail)
 main.add_command(token)

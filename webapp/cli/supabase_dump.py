@@ -30,9 +30,8 @@ _BOOKKEEPING = _any_of(
     rf"(GRANT|REVOKE|ALTER DEFAULT PRIVILEGES) .* (TO|FROM) {_PLATFORM_ROLE}( WITH GRANT OPTION)?$",
     r'ALTER DEFAULT PRIVILEGES FOR ROLE "?supabase_',
     r"ALTER DEFAULT PRIVILEGES .* GRANT ",  # They would open every table that is made later.
-    r'COMMENT ON (SCHEMA "?public"? |EXTENSION )',
+    r"COMMENT ON EXTENSION ",
     r"GRANT MAINTAIN ON ",
-    r"SET transaction_timeout ",
     r"\\(un)?restrict ",
 )
 # The app may miss these.
