@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from webapp.errors import SetupError
-from webapp.migrations import migrate
+from webapp.migrations import migrate, status
 from webapp.settings import Settings
 
 
@@ -20,9 +20,15 @@ class Project:
     def write(self, name, text):
         (self.folder / name).write_bytes(text.encode())
 
-    def migrate(self, **settings):
+    def settings(self, **settings):
         defaults = {"database_url": self.database_url, "migrations_dir": str(self.folder)}
-        migrate(Settings(**defaults | settings))
+        return Settings(**defaults | settings)
+
+    def migrate(self, **settings):
+        migrate(self.settings(**settings))
+
+    def states(self):
+        return {file.version: file.state for file in status(self.settings()) if file.track == "app"}
 
     def refusal(self, **settings):
         """The message with which migrating fails, without the folder's path."""

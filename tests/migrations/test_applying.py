@@ -98,7 +98,10 @@ def test_savepoints_and_atomic_bodies_work(project):
         ("rollback", "would end the migration's transaction"),
         ("ABORT WORK", "would end the migration's transaction"),
         ("prepare transaction 'later'", "would end the migration's transaction"),
-        ("copy t (a) from stdin", "COPY with STDIN or STDOUT"),
+        ("copy t (a) from stdin;\n1\n2", "with rows that end in a line"),
+        ("copy t to stdout", "COPY must read FROM STDIN"),
+        ("create index concurrently on t (a)", "-- headwater:no-transaction"),
+        ("drop index concurrently i", "-- headwater:no-transaction"),
         ("\\connect other\nselect 1", "\\connect is a psql command"),
     ],
 )
@@ -148,12 +151,13 @@ def test_the_databases_statement_timeout_does_not_apply(project, sql):
     assert project.versions() == [1]
 
 
-def test_a_backfill_that_a_policy_would_filter_fails(project, sql):
+@pytest.mark.parametrize("opening", ["", "reset all; "])
+def test_a_backfill_that_a_policy_would_filter_fails(project, sql, opening):
     sql.execute("""
         create table notes as select false as done;
         alter table notes enable row level security, force row level security;
     """)
-    project.write("1_backfill.sql", "update notes set done = true")
+    project.write("1_backfill.sql", opening + "update notes set done = true")
     assert project.refusal().startswith("1_backfill.sql:1: query would be affected by row-level")
 
 
@@ -172,3 +176,21 @@ def test_progress_and_notices_are_logged(project, caplog):
         "halfway",
         "Migrations are up to date",
     ]
+
+
+def test_a_long_file_says_where_it_is(project, caplog, monkeypatch):
+    monkeypatch.setattr("webapp.migrations.monitor.REPORT_SECONDS", 0.1)
+    project.write("1_slow.sql", "select 1;\nselect pg_sleep(1.5)")
+    with caplog.at_level(logging.INFO, "headwater.migrations"):
+        project.migrate()
+    assert f"Still at {project.folder}/1_slow.sql:2 after " in caplog.text
+
+
+def test_a_failure_in_a_do_block_shows_its_line(project):
+    project.write("1_block.sql", "select 1;\ndo $$\nbegin\n  perform 1 / 0;\nend $$")
+    assert project.refusal() == "1_block.sql:4: division by zero."
+
+
+def test_another_tools_down_section_is_not_run(project):
+    project.write("1_t.sql", "-- migrate:up\ncreate table t ();\n-- migrate:down\ndrop table t;")
+    assert project.refusal().startswith("1_t.sql:4: another tool's down section")

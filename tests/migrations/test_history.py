@@ -37,12 +37,14 @@ def test_an_edited_file_is_refused(project):
     assert project.refusal().startswith("1_first.sql has changed since it was applied")
 
 
-def test_a_late_older_file_is_refused(project):
+def test_a_late_older_file_needs_an_opt_in(project):
     project.write("1_first.sql", "select 1")
     project.write("3_third.sql", "select 3")
     project.migrate()
     project.write("2_late.sql", "select 2")
     assert project.refusal().startswith("2_late.sql is older than version 3 (third)")
+    project.migrate(migrations_allow_out_of_order=True)
+    assert project.versions() == [1, 2, 3]
 
 
 def test_a_renumbered_file_is_not_applied_again(project):
@@ -50,13 +52,6 @@ def test_a_renumbered_file_is_not_applied_again(project):
     project.migrate()
     (project.folder / "1_first.sql").rename(project.folder / "2_first.sql")
     assert project.refusal().startswith("2_first.sql was already applied as version 1 (first)")
-
-
-def test_a_partly_applied_file_is_not_taken_for_done(project, sql):
-    project.write("1_first.sql", "select 1; select 2")
-    project.migrate()
-    sql.execute("update headwater.migrations set state = 'partial', statements_done = 1")
-    assert project.refusal().startswith("1_first.sql is only partly applied")
 
 
 def test_older_code_boots_on_a_newer_database(project):

@@ -51,3 +51,12 @@ def test_blank_text_has_no_statements(sql):
 def test_what_is_never_closed_takes_the_rest(opening):
     sql = f"select {opening} a; commit; b"
     assert [found.text for found in split_statements(sql)] == [sql]
+
+
+def test_copy_data_and_psql_commands_are_not_read_as_sql():
+    sql = "\\restrict a'b\ncopy t from stdin;\nit's; /*\n\\\\.\n\\.\nselect 1"
+    assert [(found.line, found.text, found.copy_data) for found in split_statements(sql)] == [
+        (1, "\\restrict a'b", None),
+        (2, "copy t from stdin", "it's; /*\n\\\\.\n"),
+        (6, "select 1", None),
+    ]

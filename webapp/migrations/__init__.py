@@ -1,5 +1,7 @@
 """Brings a database up to date from folders of SQL files. docs/migrations.md has the rules."""
 
-from webapp.migrations.runner import migrate
+from webapp.migrations.report import FileStatus, status
+from webapp.migrations.runner import baseline, dry_run, migrate
+from webapp.migrations.scaffold import new_file
 
-__all__ = ["migrate"]
+__all__ = ["FileStatus", "baseline", "dry_run", "migrate", "new_file", "status"]

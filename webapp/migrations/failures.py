@@ -1,19 +1,38 @@
 """Turns PostgreSQL's errors into one line that says where a migration failed, and why."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import psycopg
 
 from webapp.errors import SetupError
 from webapp.migrations.files import Migration
 from webapp.migrations.lexer import Statement
 
+_LINE_OF_COPY_DATA = re.compile(r"^COPY .*?, line (\d+)", re.MULTILINE)
+_LINE_OF_DO_BLOCK = re.compile(r"inline_code_block line (\d+)")
+
+
+@contextmanager
+def explaining_history_errors() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise SetupError(
+            f"Cannot keep the migration history: {describe(error)} Check that the database is"
+            " writable, that this role owns the schema headwater or may create it, and that it"
+            " may read supabase_migrations if that exists."
+        ) from None
+
 
 def failure_in(
-    migration: Migration, error: psycopg.Error, statement: Statement | None = None
+    migration: Migration, error: psycopg.Error, statement: Statement | None = None, advice: str = ""
 ) -> SetupError:
     place = str(migration.path)
     if statement:
-        place += f":{statement.line_at(int(error.diag.statement_position or 1) - 1)}"
-    return SetupError(f"{place}: {describe(error)}")
+        place += f":{_line_of(error, statement)}"
+    return SetupError(f"{place}: {describe(error)} {advice}".rstrip())
 
 
 def describe(error: psycopg.Error) -> str:
@@ -25,3 +44,12 @@ def describe(error: psycopg.Error) -> str:
         error.diag.message_hint,
     )
     return " ".join(" ".join(part.split()).removesuffix(".") + "." for part in parts if part)
+
+
+def _line_of(error: psycopg.Error, statement: Statement) -> int:
+    context = error.diag.context or ""
+    if statement.copy_data and (row := _LINE_OF_COPY_DATA.search(context)):
+        return statement.line_at(len(statement.text)) + int(row[1])
+    if "$" in statement.text and (step := _LINE_OF_DO_BLOCK.search(context)):
+        return statement.line_at(statement.text.index("$")) + int(step[1]) - 1
+    return statement.line_at(int(error.diag.statement_position or 1) - 1)

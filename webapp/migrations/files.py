@@ -22,7 +22,11 @@ class Migration:
     @property
     def checksum(self) -> str:
         """Stored in every database: a change here or in `_read_sql` makes all files look edited."""
-        return "sha256:" + hashlib.sha256(self.sql.encode()).hexdigest()
+        return checksum_of(self.sql)
+
+
+def checksum_of(sql: str) -> str:
+    return "sha256:" + hashlib.sha256(sql.encode()).hexdigest()
 
 
 def read_folder(folder: Path) -> list[Migration]:

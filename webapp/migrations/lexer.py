@@ -13,7 +13,8 @@ _TOKEN = re.compile(
     | (?P<comment> /\* )
     | [Ee]' (?: [^'\\]+ | \\. | '' )*+ '?
     | ' [^']* '?
-    | " [^"]* "?
+    | " (?: [^"]+ | "" )*+ "?
+    | \\ [^\n]*  # A psql command takes the rest of its line.
     | (?P<tag> \$ (?: [{_LETTER}] [{_LETTER}0-9]* )? \$ ) .*? (?: (?P=tag) | \Z )
     | (?P<word>    [{_LETTER}] [{_LETTER}0-9$]* )
     | .
@@ -22,6 +23,8 @@ _TOKEN = re.compile(
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ROUTINE = re.compile(r"create (or replace )?(function|procedure) ")
+_COPY_FROM_STDIN = re.compile(r"copy\b.* from stdin\b.*")
+_END_OF_COPY_DATA = re.compile(r"^\\\.$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,16 @@ class Statement:
     line: int
     outline: str
     """Its bare words outside parentheses, in lower case: enough to tell what kind it is."""
+    comments: str = ""
+    """All that stands between the previous statement and this one."""
+    copy_data: str | None = None
+    """The lines after COPY FROM STDIN, if the line that ends them is there."""
+
+    def is_like(self, pattern: re.Pattern[str]) -> bool:
+        return pattern.fullmatch(self.outline) is not None
+
+    def tokens(self) -> Iterator[str]:
+        return (self.text[token.start : token.end] for token in _tokens(self.text))
 
     def line_at(self, offset: int) -> int:
         return self.line + self.text.count("\n", 0, offset)
@@ -44,19 +57,26 @@ class _Token:
 
 
 def split_statements(sql: str) -> Iterator[Statement]:
-    line, counted_to = 1, 0
-    tokens = _tokens(sql)
-    for first in tokens:
-        if first.text == ";":
-            continue
-        end, outline = _read_statement(first, tokens)
+    line, counted_to, position = 1, 0, 0
+    while True:
+        tokens = _tokens(sql, position)
+        first = next((token for token in tokens if token.text != ";"), None)
+        if first is None:
+            return
+        comments = sql[position : first.start]
         line += sql.count("\n", counted_to, first.start)
         counted_to = first.start
-        yield Statement(sql[first.start : end], line, outline)
+        end, outline = _read_statement(first, tokens)
+        position, copy_data = end, None
+        if _COPY_FROM_STDIN.fullmatch(outline) and (mark := _END_OF_COPY_DATA.search(sql, end)):
+            position, copy_data = mark.end(), sql[sql.index("\n", end) + 1 : mark.start()]
+        yield Statement(sql[first.start : end], line, outline, comments, copy_data)
 
 
 def _read_statement(first: _Token, rest: Iterator[_Token]) -> tuple[int, str]:
     """Consume `rest` through the closing semicolon. Returns the statement's end and outline."""
+    if first.text.startswith("\\"):
+        return first.end, ""
     words = [first.text] if first.is_word else []
     depth = int(first.text == "(")
     in_atomic_body = False
@@ -79,9 +99,8 @@ def _read_statement(first: _Token, rest: Iterator[_Token]) -> tuple[int, str]:
     return previous.end, " ".join(words)
 
 
-def _tokens(sql: str) -> Iterator[_Token]:
+def _tokens(sql: str, position: int = 0) -> Iterator[_Token]:
     """Everything but white space and comments."""
-    position = 0
     while match := _TOKEN.match(sql, position):
         start, position = match.span()
         if match["comment"]:

@@ -1,49 +1,86 @@
 """Compares a folder with its history: what is left to apply, and what must be refused."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from webapp.errors import SetupError
 from webapp.migrations.files import Migration
 from webapp.migrations.history import Record
+from webapp.migrations.script import read_script
+
+State = Literal["applied", "pending", "partial", "edited", "out of order", "missing"]
 
 
-def pending(migrations: Sequence[Migration], records: Sequence[Record]) -> list[Migration]:
-    """Both are oldest first. A record may have no file: that is older code on a newer database."""
-    unmatched = {record.version: record for record in records}
-    unapplied = []
-    for migration in migrations:
-        if record := unmatched.pop(migration.version, None):
-            _check_applied(migration, record)
+@dataclass(frozen=True)
+class Entry:
+    migration: Migration
+    record: Record | None
+    state: State
+
+    @property
+    def is_inherited(self) -> bool:
+        return self.record is not None and self.record.state == "inherited"
+
+    @property
+    def statements_done(self) -> int:
+        return (self.record and self.record.statements_done) or 0
+
+
+class Plan:
+    """Both lists are oldest first."""
+
+    def __init__(self, migrations: Sequence[Migration], records: Sequence[Record]) -> None:
+        self._records = records
+        unmatched = {record.version: record for record in records}
+        self.entries = [self._entry(file, unmatched.pop(file.version, None)) for file in migrations]
+        # No fault in itself: this is older code on a newer database.
+        self.without_file = list(unmatched.values())
+
+    def unfinished(self, *, allow_out_of_order: bool) -> list[Entry]:
+        """The files to run or to record. Raises `SetupError` if the folder cannot be trusted."""
+        for entry in self.entries:
+            if objection := self._objection(entry, allow_out_of_order):
+                raise SetupError(f"{entry.migration.path} {objection}.")
+        return [entry for entry in self.entries if entry.state != "applied" or entry.is_inherited]
+
+    def _entry(self, migration: Migration, record: Record | None) -> Entry:
+        state: State
+        if record is None:
+            is_late = self._records and migration.version < self._records[-1].version
+            state = "out of order" if is_late else "pending"
+        elif record.statements_done is not None:
+            done = read_script(migration).checksum_of_first(record.statements_done)
+            state = "partial" if done == record.checksum else "edited"
+        elif record.state == "inherited" or record.checksum == migration.checksum:
+            state = "applied"
         else:
-            unapplied.append(migration)
-    for migration in unapplied:
-        for record in unmatched.values():
-            _check_not_renumbered(migration, record)
-    if unapplied and records and unapplied[0].version < records[-1].version:
-        raise SetupError(
-            f"{unapplied[0].path} is older than {_describe(records[-1])}, which is already applied:"
-            " give it a later timestamp."
-        )
-    return unapplied
+            state = "edited"
+        return Entry(migration, record, state)
 
+    def _objection(self, entry: Entry, allow_out_of_order: bool) -> str | None:
+        if entry.state == "edited" and entry.statements_done:
+            return (
+                f"has changed up to statement {entry.statements_done}, which has already run:"
+                " restore that part, and edit only what follows"
+            )
+        if entry.state == "edited":
+            return (
+                "has changed since it was applied:"
+                " restore it, and put the change in a new migration"
+            )
+        if entry.record is None and (original := self._renumbered_from(entry.migration)):
+            return f"was already applied as {_describe(original)}: restore its timestamp"
+        if entry.state == "out of order" and not allow_out_of_order:
+            return (
+                f"is older than {_describe(self._records[-1])}, which is already applied: give it"
+                " a later timestamp, or run `headwater migrate --allow-out-of-order`"
+            )
+        return None
 
-def _check_applied(migration: Migration, record: Record) -> None:
-    if record.state == "partial":
-        raise SetupError(
-            f"{migration.path} is only partly applied: finish it with the release that began it."
-        )
-    if migration.checksum != record.checksum:
-        raise SetupError(
-            f"{migration.path} has changed since it was applied:"
-            " restore it, and put the change in a new migration."
-        )
-
-
-def _check_not_renumbered(migration: Migration, record: Record) -> None:
-    if (migration.name, migration.checksum) == (record.name, record.checksum):
-        raise SetupError(
-            f"{migration.path} was already applied as {_describe(record)}: restore its timestamp."
-        )
+    def _renumbered_from(self, migration: Migration) -> Record | None:
+        namesakes = (record for record in self.without_file if record.name == migration.name)
+        return next((record for record in namesakes if record.checksum == migration.checksum), None)
 
 
 def _describe(record: Record) -> str:

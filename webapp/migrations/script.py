@@ -1,36 +1,123 @@
-"""Chooses which of a file's statements to send, so that the file is exactly one transaction."""
+"""Chooses which of a file's statements to send, and which of them commit together."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from webapp.errors import SetupError
-from webapp.migrations.files import Migration
+from webapp.migrations import dumps
+from webapp.migrations.files import Migration, checksum_of
 from webapp.migrations.lexer import Statement, split_statements
 
-# A BEGIN that names an isolation level is not among these: it is sent, and sets that level.
-_BEGIN_OR_COMMIT = re.compile(
-    r"(begin|start|commit|end)( work| transaction)?( and( no)? chain)?",
-)
+NO_TRANSACTION = "-- headwater:no-transaction"
+_NO_TRANSACTION = re.compile(r"^\s*--\s*headwater:\s*no-transaction\s*$", re.I | re.M)
+_DOWN_SECTION = re.compile(r"^--\s*(migrate:down|\+goose down|\+migrate down)\b", re.I | re.M)
+
+_BEGIN = re.compile(r"(begin|start)\b.*")
+# A BEGIN that names an isolation level is not plain: it is sent, and sets that level.
+_PLAIN_BEGIN = re.compile(r"(begin|start)( work| transaction)?")
+_COMMIT = re.compile(r"(commit|end)( work| transaction)?( and( no)? chain)?")
 _ENDS_WITHOUT_COMMIT = re.compile(
     r"(rollback|abort)( work| transaction)?( and( no)? chain)?|prepare transaction( [eu])?"
 )
-_COPY_THROUGH_CLIENT = re.compile(r"copy\b.* (from|to) (stdin|stdout)\b.*")
+_COPY_THROUGH_CLIENT = re.compile(r"copy\b.* (from stdin|to stdout)\b.*")
+_RESTRICT = re.compile(r"\\(un)?restrict\b")
+
+CONCURRENT = re.compile(
+    r"((create( unique)?|drop) index|reindex \w+|alter table .*detach partition.*) concurrently\b.*"
+)
+# PostgreSQL refuses these in a transaction, or (DO and CALL) would not let them commit.
+_STANDS_ALONE = re.compile(
+    rf"{CONCURRENT.pattern}|(vacuum|reindex|cluster|do|call|alter system"
+    r"|(create|alter|drop) (database|tablespace|subscription))\b.*"
+)
 
 
-def statements_to_run(migration: Migration) -> list[Statement]:
-    statements = []
-    for statement in split_statements(migration.sql):
+@dataclass(frozen=True)
+class Batch:
+    """Statements that take effect together."""
+
+    statements: list[Statement]
+    in_transaction: bool = True
+
+
+@dataclass(frozen=True)
+class Script:
+    batches: list[Batch]
+    is_atomic: bool
+    is_dump: bool
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for batch in self.batches for statement in batch.statements]
+
+    def checksum_of_first(self, count: int) -> str:
+        """What a partial record stores, so that the statements yet to run may be corrected."""
+        done = self.statements[:count]
+        return checksum_of("\0".join(each.text + (each.copy_data or "") for each in done))
+
+
+def read_script(migration: Migration) -> Script:
+    """Raises `SetupError` for a file that cannot run as it is written."""
+    statements = list(split_statements(migration.sql))
+    is_marked = bool(statements and _NO_TRANSACTION.search(statements[0].comments))
+    for statement in statements:
         if objection := _objection(statement):
-            raise SetupError(f"{migration.path}:{statement.line}: {objection}.")
-        if not _BEGIN_OR_COMMIT.fullmatch(statement.outline):
-            statements.append(statement)
-    return statements
+            raise _refusal(migration, statement, objection)
+    statements = [statement for statement in statements if not _RESTRICT.match(statement.text)]
+    if is_dump := dumps.is_dump(statements):
+        statements = list(dumps.adapt(statements))
+
+    concurrent = [statement for statement in statements if statement.is_like(CONCURRENT)]
+    if is_marked or (concurrent and concurrent == statements):
+        return Script(list(_batches(migration, statements)), is_atomic=False, is_dump=is_dump)
+    if concurrent:
+        raise _refusal(
+            migration,
+            concurrent[0],
+            "CONCURRENTLY cannot run in a transaction: move this to a file of its own,"
+            f" or begin the file with the line `{NO_TRANSACTION}`",
+        )
+    return Script([_transaction(statements)], is_atomic=True, is_dump=is_dump)
+
+
+def _batches(migration: Migration, statements: list[Statement]) -> Iterator[Batch]:
+    """One for each statement, or for each BEGIN with all up to its COMMIT."""
+    block: list[Statement] = []
+    for statement in statements:
+        if statement.is_like(_COMMIT):
+            if statement.outline.endswith("and chain"):
+                block.append(statement)
+            else:
+                yield _transaction(block)
+                block = []
+        elif block or statement.is_like(_BEGIN):
+            block.append(statement)
+        else:
+            yield Batch([statement], in_transaction=not statement.is_like(_STANDS_ALONE))
+    if block:
+        raise _refusal(migration, block[0], "this transaction never ends: add its COMMIT")
+
+
+def _transaction(statements: list[Statement]) -> Batch:
+    return Batch(
+        [each for each in statements if not (each.is_like(_PLAIN_BEGIN) or each.is_like(_COMMIT))]
+    )
 
 
 def _objection(statement: Statement) -> str | None:
-    if _ENDS_WITHOUT_COMMIT.fullmatch(statement.outline):
+    if statement.is_like(_ENDS_WITHOUT_COMMIT):
         return "this would end the migration's transaction: remove it, or roll back to a savepoint"
-    if _COPY_THROUGH_CLIENT.fullmatch(statement.outline):
-        return "COPY with STDIN or STDOUT is not supported: write rows as INSERT statements"
-    if statement.text.startswith("\\"):
+    if statement.is_like(_COPY_THROUGH_CLIENT) and statement.copy_data is None:
+        return (
+            r"COPY must read FROM STDIN, with rows that end in a line `\.`: complete or remove it"
+        )
+    if statement.text.startswith("\\") and not _RESTRICT.match(statement.text):
         return f"{statement.text.split()[0]} is a psql command, not SQL: remove it"
+    if _DOWN_SECTION.search(statement.comments):
+        return "another tool's down section would run too, and undo the file: remove it"
     return None
+
+
+def _refusal(migration: Migration, statement: Statement, objection: str) -> SetupError:
+    return SetupError(f"{migration.path}:{statement.line}: {objection}.")

@@ -2,9 +2,14 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from psycopg import Connection
+from psycopg.sql import SQL
+
+from webapp.settings import Settings
 
 log = logging.getLogger("headwater.migrations")
 
@@ -12,18 +17,21 @@ log = logging.getLogger("headwater.migrations")
 LOCK_KEY = int.from_bytes(b"hw:migra")
 _POLL_SECONDS = 0.1
 
-# The first two lines are DISCARD ALL, except that it would also release the lock.
-# With row_security off, a statement that a policy would filter fails instead.
-_RESET = """
+# DISCARD ALL, except that it would also release the lock.
+_DISCARD = """
     close all; reset session authorization; reset role; reset all;
-    deallocate all; unlisten *; discard temp; discard sequences;
+    deallocate all; unlisten *; discard temp; discard sequences
+"""
+# With row_security off, a statement that a policy would filter fails instead.
+_DEFAULTS = SQL("""
     set row_security = off;
     set standard_conforming_strings = on;
+    set lock_timeout = {};
     select pg_catalog.set_config(name, '0', false)
     from pg_catalog.pg_settings
     where name in ('statement_timeout', 'transaction_timeout',
                    'idle_in_transaction_session_timeout', 'idle_session_timeout')
-"""
+""")
 
 
 def wait_for_lock(conn: Connection[Any]) -> None:
@@ -39,8 +47,29 @@ def wait_for_lock(conn: Connection[Any]) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def reset(conn: Connection[Any]) -> None:
-    conn.execute(_RESET)
+def reset(conn: Connection[Any], settings: Settings) -> None:
+    conn.execute(_DISCARD)
+    set_defaults(conn, settings)
+
+
+def set_defaults(conn: Connection[Any], settings: Settings) -> None:
+    conn.execute(_DEFAULTS.format(settings.migrations_lock_timeout_ms))
+
+
+def suspend_role(conn: Connection[Any]) -> None:
+    """Be the runner's own role until the transaction ends, whichever the file has taken."""
+    conn.execute("set local session authorization default; set local role to default")
+
+
+@contextmanager
+def without_lock_timeout(conn: Connection[Any]) -> Iterator[None]:
+    ((timeout,),) = conn.execute("show lock_timeout")
+    conn.execute("set lock_timeout = 0")
+    try:
+        yield
+    finally:
+        if not conn.closed:
+            conn.execute(SQL("set lock_timeout = {}").format(timeout))
 
 
 def _try_lock(conn: Connection[Any]) -> bool:

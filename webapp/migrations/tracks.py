@@ -11,17 +11,23 @@ _PACKAGE = Path(__file__).parent.parent
 
 @dataclass(frozen=True)
 class Track:
+    name: str
     folder: Path
     history_table: str
+    inherits_from_supabase: bool = False
 
 
 def tracks(settings: Settings) -> list[Track]:
+    core = Track("core", _PACKAGE / "schema", "core_migrations")
+    demo = Track("demo", _PACKAGE / "demo" / "migrations", "demo_migrations")
+    app = app_track(settings)
+    return [core, demo, app] if settings.headwater_demo else [core, app]
+
+
+def app_track(settings: Settings) -> Track:
     folder = Path(settings.migrations_dir)
     if settings.migrations_dir != Settings.migrations_dir and not folder.is_dir():
         raise SetupError(
             f"MIGRATIONS_DIR={folder} is not a folder: create it, or correct the path."
         )
-    core = Track(_PACKAGE / "schema", "core_migrations")
-    demo = Track(_PACKAGE / "demo" / "migrations", "demo_migrations")
-    user = Track(folder, "migrations")
-    return [core, demo, user] if settings.headwater_demo else [core, user]
+    return Track("app", folder, "migrations", inherits_from_supabase=True)

@@ -1,0 +1,51 @@
+"""Says where each migration stands. It only reads: no lock, no DDL."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from psycopg import Connection
+
+from webapp.database.connect import connect
+from webapp.migrations.failures import explaining_history_errors
+from webapp.migrations.files import read_folder
+from webapp.migrations.history import History
+from webapp.migrations.plan import Plan, State
+from webapp.migrations.tracks import Track, tracks
+from webapp.settings import Settings
+
+
+@dataclass(frozen=True)
+class FileStatus:
+    track: str
+    version: int
+    name: str
+    state: State
+    applied_at: datetime | None
+
+
+def status(settings: Settings, conn: Connection[Any] | None = None) -> list[FileStatus]:
+    """Every file and every record, by track and then by version. Raises `SetupError`."""
+    connection = nullcontext(conn) if conn else connect(settings, "migrations", direct=True)
+    with explaining_history_errors(), connection as conn:
+        return [file for track in tracks(settings) for file in _status_of(track, conn)]
+
+
+def _status_of(track: Track, conn: Connection[Any]) -> list[FileStatus]:
+    plan = Plan(read_folder(track.folder), History(conn, track).read())
+    files = [
+        FileStatus(
+            track.name,
+            entry.migration.version,
+            entry.migration.name,
+            entry.state,
+            entry.record.applied_at if entry.record else None,
+        )
+        for entry in plan.entries
+    ]
+    files += [
+        FileStatus(track.name, record.version, record.name, "missing", record.applied_at)
+        for record in plan.without_file
+    ]
+    return sorted(files, key=lambda file: file.version)
