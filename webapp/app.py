@@ -7,6 +7,7 @@ import psycopg
 from flask import Flask, Response
 
 from webapp.clients import routes as clients
+from webapp.console import routes as console
 from webapp.database.failures import describe_safely, is_outage
 from webapp.errors import APIError
 from webapp.logs import configure_logging
@@ -33,6 +34,7 @@ class Headwater:
         configure_logging(app.name)
         app.extensions["headwater"] = self
         app.wsgi_app = RequestScope(app.wsgi_app)  # type: ignore[method-assign]
+        app.register_blueprint(console.blueprint)
         app.register_blueprint(health.blueprint)
         app.register_blueprint(prometheus.blueprint)
         app.register_blueprint(rest.blueprint)

@@ -73,7 +73,6 @@ class Authenticator:
         return identity
 
     def _verify(self, token: str, _period: float) -> Identity:
-        settings = self._settings
         try:
             claims = self._decode(token)
         except jwt.PyJWKClientConnectionError:
@@ -85,6 +84,11 @@ class Authenticator:
             raise _invalid("PGRST303", f"JWT claims are not valid: {error}") from None
         except (jwt.PyJWTError, ValueError) as error:
             raise _invalid("PGRST301", f"JWT cannot be verified: {error}") from None
+        return self.identity_of(claims)
+
+    def identity_of(self, claims: Mapping[str, Any]) -> Identity:
+        """For claims that are known to be true."""
+        settings = self._settings
         role = claims.get("role")
         if role is None:
             if settings.anon_role is None:

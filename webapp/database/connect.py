@@ -62,9 +62,13 @@ def conninfo(settings: Settings, purpose: str, *, direct: bool = False) -> str:
     }
     fixed: dict[str, Any] = {
         "client_encoding": "UTF8",
-        "application_name": f"{settings.app_name[:40]} {os.getpid()} {purpose}",
+        "application_name": application_name(settings, os.getpid(), purpose),
     }
     return make_conninfo("", **(defaults | given | fixed))
+
+
+def application_name(settings: Settings, pid: int, purpose: str) -> str:
+    return f"{settings.app_name[:40]} {pid} {purpose}"
 
 
 def connect(settings: Settings, purpose: str, *, direct: bool = False) -> psycopg.Connection[Any]:

@@ -5,8 +5,9 @@ import json
 import os
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from webapp.realtime import service
 
 _INTERVAL_SECONDS = 1
 _STALE_SECONDS = 3
+_LISTED_USERS = 2000
 
 _directory: Path | None = None
 
@@ -32,11 +34,18 @@ class WorkerState:
     listener: str
     streams: int
     slow_statements: list[dict[str, Any]]
+    # How far it has read in the log, and when it sent its last pages. Places are (tick, seq).
+    place: Sequence[int]
+    recent_pages: list[tuple[Sequence[int], Sequence[int], float]]
+    user_ids: list[str]
+    has_more_users: bool
 
 
 def own_state() -> WorkerState:
     pool, live = process.current_pool(), service.running()
     stats = pool.get_stats()
+    position = live.bus.position if live else None
+    user_ids = list(live.hub.user_ids()) if live else []
     return WorkerState(
         pid=os.getpid(),
         at=time.time(),
@@ -47,6 +56,12 @@ def own_state() -> WorkerState:
         listener=live.bus.state if live else "not started",
         streams=len(live.hub) if live else 0,
         slow_statements=list(metrics.slow_statements.copy()),
+        place=position[:2] if position else (0, 0),
+        recent_pages=[(a[:2], b[:2], at) for a, b, at in live.bus.recent_pages.copy()]
+        if live
+        else [],
+        user_ids=user_ids[:_LISTED_USERS],
+        has_more_users=len(user_ids) > _LISTED_USERS,
     )
 
 
@@ -71,7 +86,7 @@ def start_reporting(directory: Path, stopped: threading.Event) -> None:
         draft, final = directory / f"{slot}.draft", directory / f"{slot}.json"
         while not stopped.is_set():
             with suppress(OSError):  # A full disk must not end the reports for good.
-                draft.write_text(json.dumps(asdict(own_state())))
+                draft.write_text(json.dumps(vars(own_state())))
                 draft.replace(final)
             stopped.wait(_INTERVAL_SECONDS)
 

@@ -35,6 +35,7 @@ class Bus:
     def __init__(self, settings: Settings, on_reload: Callable[[], None]) -> None:
         """`on_reload` is called when someone sends `NOTIFY pgrst`."""
         self.state = "connecting"
+        self.recent_pages: deque[tuple[Position, Position, float]] = deque(maxlen=100)
         self._settings = settings
         self._on_reload = on_reload
         self._position: Position | None = None
@@ -71,6 +72,10 @@ class Bus:
         self._slow.stop()
         self._thread.join(1)
 
+    @property
+    def position(self) -> Position | None:
+        return self._position
+
     def _live_position(self) -> Position | None:
         return self._position
 
@@ -87,8 +92,10 @@ class Bus:
                 self.state = "reconnecting"
             except Exception:
                 logger.exception("the live feed failed, and its streams will reconnect")
-                for stream in [*self._router.streams, *self._arriving.copy()]:
+                for stream in self._router.streams:
                     stream.end()
+                while self._arriving:  # One of them may be the cause.
+                    self._arriving.popleft().end()
             self._forget_ended()
             self._stopped.wait(random.uniform(0.1, 0.3))
 
@@ -123,6 +130,7 @@ class Bus:
             feeds = Feeds(session, router, page, PROMPT_MS, is_refreshed=False)
             self._set_aside(deliver(feeds, router, page))
             metrics.observe("delivery_lag", time.monotonic() - self._looked_at)
+            self.recent_pages.append((page.start, page.end, time.time()))
         elif page is None:
             for stream in router.streams.copy():
                 router.remove(stream)
@@ -141,6 +149,9 @@ class Bus:
 
     def _admit(self, session: Session, arrivals: list[Stream], head: Position) -> None:
         assert self._position
+        for stream in arrivals:
+            if stream.position and stream.position.is_foreign_to(head):
+                stream.position, stream.has_gap = None, True
         # Under steady writes a lane never quite reaches the live feed, so its last page is ours.
         returning = [s for s in arrivals if s.is_ready and not s.has_gap and self._is_behind(s)]
         if returning:
@@ -149,7 +160,8 @@ class Bus:
             self._arriving.popleft()
             if stream.has_gap:
                 stream.has_gap = False
-                stream.send(frames.reset(None, head, "cursor"), head)
+                position = head if stream.is_ready else stream.position or head
+                stream.send(frames.reset(None, position, "cursor"), position)
                 if stream.is_ready and stream.rejoins_on_reset:
                     stream.end()
             if not stream.is_ready:

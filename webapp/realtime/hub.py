@@ -33,6 +33,9 @@ class Hub:
     def __len__(self) -> int:
         return len(self._streams)
 
+    def user_ids(self) -> set[str]:
+        return {stream.user_id for stream in self._streams.copy() if stream.user_id is not None}
+
     def adopt(self, stream: Stream, client: socket.socket, *, chunked: bool) -> None:
         """Serve a stream on a socket whose response headers have been sent."""
         client.setblocking(False)
