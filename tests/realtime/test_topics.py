@@ -1,11 +1,13 @@
 """Messages, and streams from the app's own route."""
 
+import time
+
 import psycopg
 import pytest
 
 from tests.support import token
 from tests.support.streams import EventStream, request_stream, subscribe
-from webapp import Identity, db
+from webapp import Identity, create_app, db, live
 
 pytestmark = pytest.mark.usefixtures("documents", "configure")
 
@@ -84,3 +86,29 @@ def test_the_apps_own_route_needs_no_token_or_role_and_cannot_be_widened(serve, 
         sql.execute("select headwater.reset('alice'); insert into documents values (3, 7)")
         stream.expect("reset")
         assert stream.next() is None
+
+
+@pytest.mark.parametrize("headers", [{}, {"Last-Event-ID": "nonsense"}])
+@pytest.mark.parametrize("moment", ["after the check", "after the response"])
+def test_a_change_of_access_while_a_stream_opens_is_not_missed(configure, sql, headers, moment):
+    configure(LIVE_HEARTBEAT_MS=200)
+    sql.execute("select headwater.adopt()")
+    app = create_app()
+
+    def lose_access(at):
+        if at == moment:
+            sql.execute("select headwater.reset('alice'); insert into documents values (1)")
+
+    @app.get("/live")
+    def route():
+        lose_access("after the check")
+        response = live.stream(db.table("documents").select("id"), user_id="alice")
+        lose_access("after the response")
+        return response
+
+    ends_at = time.monotonic() + 10
+    with app.test_client().get("/live", headers=headers) as response:
+        assert response.mimetype == "text/event-stream"
+        for chunk in response.response:
+            assert b"event: change" not in chunk
+            assert time.monotonic() < ends_at, "the stream goes on"

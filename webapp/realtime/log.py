@@ -80,6 +80,11 @@ def can_resume(session: Session, at: Position, user_id: str | None) -> bool:
     return answer == b"t"
 
 
+def was_reset(session: Session, user_id: str, within_seconds: float) -> bool:
+    period = b"%f seconds" % within_seconds
+    return session.value(b"select headwater.was_reset($1, $2)", user_id.encode(), period) == b"t"
+
+
 def _read_command(start: Position, relations: Iterable[int]) -> Command:
     from_seq = None if start.seq == END else b"%d" % (start.seq + (start.part == END))
     return Command(_READ, [b"%d" % start.tick, b"%d" % start.nonce, from_seq, array(relations)])

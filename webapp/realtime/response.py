@@ -1,6 +1,7 @@
 """Opens a stream for the current request, and makes the Flask response that carries it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from time import monotonic
 from typing import Any
 
 import psycopg
@@ -11,6 +12,7 @@ from webapp.errors import APIError
 from webapp.query.errors import api_error
 from webapp.realtime import frames, handoff, log, service
 from webapp.realtime.position import Position
+from webapp.realtime.router import Router
 from webapp.realtime.session import borrowed_session
 from webapp.realtime.stream import Stream
 from webapp.realtime.subscription import (
@@ -23,6 +25,12 @@ from webapp.realtime.subscription import (
 MAX_SUBSCRIPTIONS = 100
 
 _HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+_BEGAN = "headwater.began"
+
+
+def note_beginning(*_: object) -> None:
+    """Note a time from before the app's own code decided whom to let in."""
+    request.environ[_BEGAN] = monotonic()
 
 
 def require_sensible_count(subscriptions: int) -> None:
@@ -80,11 +88,26 @@ def stream_response(
             rejoins_on_reset=rejoins_on_reset,
         )
         stream.position, stream.has_gap = position, bool(event_id and not position)
+        if rejoins_on_reset and user_id is not None and position is None:
+            stream.position = _place_since_let_in(stream, user_id)
+            if stream.position is None:
+                return come_back_later()
         return _carry(running, stream)
     except APIError as error:
         if error.status == 503 and _is_event_source():
             return come_back_later()
         raise
+
+
+def _place_since_let_in(stream: Stream, user_id: str) -> Position | None:
+    """Where to start so as to miss no change of access. None if one has come already."""
+    try:
+        with borrowed_session() as session:
+            now = log.tick(session, Router([stream]).relids)
+            elapsed = monotonic() - request.environ.get(_BEGAN, monotonic())
+            return None if log.was_reset(session, user_id, elapsed) else now
+    except psycopg.Error as error:
+        raise api_error(error) from error
 
 
 def come_back_later() -> Response:

@@ -303,6 +303,18 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     )
 $$;
 
+-- Whether a user's access may have changed within the last `period`. In doubt, it has.
+create function headwater.was_reset(user_id text, period interval) returns boolean
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select exists (
+        select from headwater.log
+        where kind = 'A' and recipient = user_id and pg_visible_in_snapshot(xid, (
+            select snapshot from headwater.ticks where taken_at < now() - period
+            order by n desc limit 1
+        )) is not true
+    )
+$$;
+
 -- One small step of pruning. Returns whether there is more to do.
 create function headwater.prune(retention interval) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
@@ -339,7 +351,7 @@ end $$;
 call headwater.make_private('table', 'headwater.ticks', 'headwater.shapes', 'headwater.origin');
 call headwater.make_private(
     'routine', 'headwater.batch', 'headwater.reshaped', 'headwater.adopt', 'headwater.tick',
-    'headwater.read', 'headwater.can_resume', 'headwater.prune'
+    'headwater.read', 'headwater.can_resume', 'headwater.was_reset', 'headwater.prune'
 );
 -- These read only the catalog, and an access check calls them as the subscriber.
 grant execute on function headwater.fingerprint, headwater.access to public;
