@@ -160,3 +160,10 @@ def test_another_kind_of_dump_is_refused_before_anything_is_written(text):
     assert result.exit_code == 1
     assert re.search(r"all.sql:1: .*supabase db dump", result.output)
     assert not Path("app").exists()
+
+
+def test_line_breaks_in_a_dumps_strings_are_kept(database_url, sql):
+    Path("schema.sql").write_bytes(b"--\nCREATE VIEW public.v AS SELECT 'a\r\nb\rc';\n")
+    CliRunner().invoke(main, ["init", "--dump", "schema.sql"])
+    migrate(Settings(database_url=database_url))
+    assert sql.execute("table v").fetchone() == ("a\r\nb\rc",)

@@ -1,5 +1,6 @@
 """pg_dump's output applies as it is."""
 
+import re
 import subprocess
 
 import psycopg
@@ -40,8 +41,6 @@ def dump(cluster, project, source_url, source):
 
 @pytest.mark.parametrize("options", [[], ["--schema=public"], ["--inserts"]])
 def test_a_dump_is_a_first_file_like_any_other(project, source, dump, options):
-    if "--inserts" in options:  # There a line break is written as it is, and CRLF is read as LF.
-        source.execute("update notes set body = replace(body, e'\\r', '')")
     dump(*options)
     project.write("2_next.sql", "create table seen as select current_setting('lock_timeout')")
     project.migrate()
@@ -98,3 +97,28 @@ def test_a_bad_row_is_found_by_its_line(project):
     project.write("1_rows.sql", "create table t (a int);\ncopy t from stdin;\n1\n2\t3\n\\.\n")
     assert project.refusal() == "1_rows.sql:4: extra data after last expected column."
     assert project.tables() == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "definition"),
+    [
+        ("view", "view peek as table notes"),
+        (
+            "function",
+            "function peek() returns text security definer return (select min(body) from notes)",
+        ),
+    ],
+)
+def test_what_ran_with_a_lesser_roles_rights_never_gets_the_owners(
+    project, cluster, source_url, dump, kind, definition
+):
+    with psycopg.connect(cluster.url(database_name(source_url))) as admin:
+        admin.execute(f"create {definition}; alter {kind} peek owner to anon")
+    dump()
+    file = project.folder / "1_dump.sql"
+    original = file.read_text()
+    file.write_text(original.replace("OWNER TO anon", "OWNER TO reader"))
+    assert 'role "reader" does not exist' in project.refusal()
+
+    file.write_text(re.sub(r"OWNER TO (anon|app_owner)", "OWNER TO old_owner", original))
+    project.migrate()

@@ -1,7 +1,12 @@
 """Files that commit as they go: they resume where they failed, and leave no invalid index."""
 
+import time
+
 import psycopg
 import pytest
+
+from webapp.migrations.files import read_folder
+from webapp.migrations.script import read_script
 
 MARKER = "-- headwater:no-transaction\n"
 INDEXES = """
@@ -120,3 +125,11 @@ def test_what_an_unnamed_build_left_keeps_the_file_unfinished(project, sql):
     sql.execute("drop index notes_id_idx")
     project.migrate()
     assert project.column(INDEXES) == ["notes_id_idx1"]
+
+
+def test_recording_progress_does_not_reread_what_came_before(project):
+    project.write("1_long.sql", MARKER + f"select '{'x' * 5000}';" * 4000)
+    script = read_script(*read_folder(project.folder))
+    started = time.process_time()
+    assert len({script.checksum_of_first(done) for done in range(4000)}) == 4000
+    assert time.process_time() - started < 3  # Rereading would hash 40 GB.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from webapp.errors import SetupError
+from webapp.migrations.files import decode
 from webapp.migrations.lexer import split_statements
 
 _PLATFORM_ROLE = (
@@ -79,7 +80,7 @@ def make_portable(dump: Path) -> PortableSchema:
 
 def _read(dump: Path) -> str:
     try:
-        return dump.read_text("utf-8-sig")
+        return decode(dump.read_bytes())
     except UnicodeDecodeError:
         raise SetupError(
             f"{dump} is not UTF-8 text: make it with `supabase db dump -f schema.sql`."

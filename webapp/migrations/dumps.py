@@ -17,9 +17,13 @@ _CLOSING_COMMENT = "-- PostgreSQL database dump complete"
 _TIMEOUT = re.compile(r"set \w+_timeout")
 _CREATE_PUBLIC = re.compile(r'CREATE SCHEMA "?public"?')
 _PUBLIC_FUNCTION = re.compile(r'FUNCTION "?(publish|reset|watch|unwatch)"?\(')
-_OWNERSHIP = re.compile(
-    r"alter .*\bowner to( \S+)?|alter default privileges for role .*"
-    r"|comment on (extension|schema) .*"
+_OWNER_TO = re.compile(r"alter .*\bowner to( \S+)?")
+_NEEDS_AN_OWNER = re.compile(
+    r"alter default privileges for role .*|comment on (extension|schema) .*"
+)
+_TABLE = re.compile(r"create (unlogged |foreign )?table\b.*")
+_ACTS_AS_ITS_OWNER = re.compile(
+    r"create (or replace )?((materialized )?view|(function|procedure)\b.* security definer)\b.*"
 )
 
 
@@ -27,9 +31,30 @@ def is_dump(statements: Sequence[Statement]) -> bool:
     return any(statement.text == _SIGNATURE for statement in statements)
 
 
-def needs_original_owner(statement: Statement) -> bool:
-    """Whether only a role of the dumped server may be able to run this."""
-    return statement.is_like(_OWNERSHIP)
+def dispensable(statements: Sequence[Statement]) -> set[Statement]:
+    """What only a role of the dumped server may be able to run, and is safe to do without.
+
+    A view or definer function must keep an owner who did not own every table. With the migrating
+    role in that place, it would get past the grants and policies that held it back.
+    """
+    owners = list(_owners(statements))
+    table_owners = {owner for creation, _, owner in owners if creation.is_like(_TABLE)}
+    return {statement for statement in statements if statement.is_like(_NEEDS_AN_OWNER)} | {
+        handover
+        for creation, handover, owner in owners
+        if table_owners <= {owner} or not creation.is_like(_ACTS_AS_ITS_OWNER)
+    }
+
+
+def _owners(statements: Sequence[Statement]) -> Iterator[tuple[Statement, Statement, str]]:
+    """Each OWNER TO, between the CREATE that it follows and the role that it names."""
+    creation = None
+    for statement in statements:
+        if statement.outline.startswith("create "):
+            creation = statement
+        elif statement.is_like(_OWNER_TO):
+            *_, owner = statement.tokens()
+            yield creation or statement, statement, owner
 
 
 def adapt(statements: Sequence[Statement]) -> Iterator[Statement]:

@@ -12,7 +12,7 @@ import psycopg
 from psycopg import errors
 
 from webapp.errors import SetupError
-from webapp.migrations import dumps, indexes, session
+from webapp.migrations import indexes, session
 from webapp.migrations.failures import describe, failure_in
 from webapp.migrations.files import Migration
 from webapp.migrations.history import History
@@ -151,7 +151,7 @@ class Execution:
         self._begin(statement)
         if index := indexes.invalid_namesake(self.conn, statement):
             raise self._invalid_index(index)
-        if self.script.is_dump and dumps.needs_original_owner(statement):
+        if statement in self.script.optional:
             self._send_if_permitted(statement)
         else:
             self._send(statement)

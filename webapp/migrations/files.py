@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ from webapp.errors import SetupError
 
 # Eighteen digits always fit the history table's bigint.
 _FILE_NAME = re.compile(r"(?P<version>[0-9]{1,18})_(?P<name>.+)\.sql")
+_FIRST_LINE_ENDS_IN_CRLF = re.compile(r"[^\n]*\r\n")
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,27 @@ class Migration:
 
     @property
     def checksum(self) -> str:
-        """Stored in every database: a change here or in `_read_sql` makes all files look edited."""
-        return checksum_of(self.sql)
+        return running_checksums([self.sql])[-1]
 
 
-def checksum_of(sql: str) -> str:
-    return "sha256:" + hashlib.sha256(sql.encode()).hexdigest()
+def running_checksums(texts: Iterable[str]) -> list[str]:
+    """Of none of `texts`, of the first, of the first two, and so on.
+
+    Stored in every database: a change here or in `_read_sql` makes all files look edited.
+    """
+    digest = hashlib.sha256()
+    checksums = [f"sha256:{digest.hexdigest()}"]
+    for text in texts:
+        digest.update(text.replace("\r\n", "\n").encode())
+        checksums.append(f"sha256:{digest.hexdigest()}")
+        digest.update(b"\0")
+    return checksums
+
+
+def decode(content: bytes) -> str:
+    """UTF-8 text with LF line ends. In a file that has those already, a CRLF is a string's own."""
+    text = content.decode("utf-8-sig")
+    return text.replace("\r\n", "\n") if _FIRST_LINE_ENDS_IN_CRLF.match(text) else text
 
 
 def read_folder(folder: Path) -> list[Migration]:
@@ -65,10 +82,10 @@ def _read_file(path: Path) -> Migration:
 
 def _read_sql(path: Path) -> str:
     try:
-        sql = path.read_bytes().decode("utf-8-sig")
+        sql = decode(path.read_bytes())
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8 text: save it again as UTF-8.") from None
     if "\0" in sql:
         # libpq would end the statement there, and run what is left of it.
         raise SetupError(f"{path} contains a NUL character: remove it, and save the file as UTF-8.")
-    return sql.replace("\r\n", "\n")
+    return sql

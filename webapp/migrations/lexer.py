@@ -24,7 +24,7 @@ _TOKEN = re.compile(
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ROUTINE = re.compile(r"create (or replace )?(function|procedure) ")
 _COPY_FROM_STDIN = re.compile(r"copy\b.* from stdin\b.*")
-_END_OF_COPY_DATA = re.compile(r"^\\\.$", re.MULTILINE)
+_END_OF_COPY_DATA = re.compile(r"^\\\.\r?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

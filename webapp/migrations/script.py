@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from webapp.errors import SetupError
 from webapp.migrations import dumps
-from webapp.migrations.files import Migration, checksum_of
+from webapp.migrations.files import Migration, running_checksums
 from webapp.migrations.lexer import Statement, split_statements
 
 NO_TRANSACTION = "-- headwater:no-transaction"
@@ -45,7 +46,8 @@ class Batch:
 class Script:
     batches: list[Batch]
     is_atomic: bool
-    is_dump: bool
+    optional: set[Statement]
+    """Those to pass over if they name a role that is missing or out of reach."""
 
     @property
     def statements(self) -> list[Statement]:
@@ -53,8 +55,11 @@ class Script:
 
     def checksum_of_first(self, count: int) -> str:
         """What a partial record stores, so that the statements yet to run may be corrected."""
-        done = self.statements[:count]
-        return checksum_of("\0".join(each.text + (each.copy_data or "") for each in done))
+        return self._checksums[min(count, len(self._checksums) - 1)]
+
+    @cached_property
+    def _checksums(self) -> list[str]:
+        return running_checksums(each.text + (each.copy_data or "") for each in self.statements)
 
 
 def read_script(migration: Migration) -> Script:
@@ -65,12 +70,14 @@ def read_script(migration: Migration) -> Script:
         if objection := _objection(statement):
             raise _refusal(migration, statement, objection)
     statements = [statement for statement in statements if not _RESTRICT.match(statement.text)]
-    if is_dump := dumps.is_dump(statements):
+    optional: set[Statement] = set()
+    if dumps.is_dump(statements):
         statements = list(dumps.adapt(statements))
+        optional = dumps.dispensable(statements)
 
     concurrent = [statement for statement in statements if statement.is_like(CONCURRENT)]
     if is_marked or (concurrent and concurrent == statements):
-        return Script(list(_batches(migration, statements)), is_atomic=False, is_dump=is_dump)
+        return Script(list(_batches(migration, statements)), is_atomic=False, optional=optional)
     if concurrent:
         raise _refusal(
             migration,
@@ -78,7 +85,7 @@ def read_script(migration: Migration) -> Script:
             "CONCURRENTLY cannot run in a transaction: move this to a file of its own,"
             f" or begin the file with the line `{NO_TRANSACTION}`",
         )
-    return Script([_transaction(statements)], is_atomic=True, is_dump=is_dump)
+    return Script([_transaction(statements)], is_atomic=True, optional=optional)
 
 
 def _batches(migration: Migration, statements: list[Statement]) -> Iterator[Batch]:
