@@ -1,11 +1,15 @@
 import re
 
+import psycopg
 import pytest
 from click.testing import CliRunner
 
-from tests.support import free_port
+from tests.support import create_database, free_port
 from tests.support.pgbouncer import pgbouncer
+from tests.support.postgres import database_name
 from webapp.cli import main
+from webapp.migrations import migrate
+from webapp.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("installed", "configure")
 
@@ -38,6 +42,24 @@ def doctor():
             "f(a integer) is SECURITY DEFINER",
         ),
         (
+            "create schema private; create table private.t (id int);"
+            " create view private.inner_view with (security_invoker) as table private.t;"
+            " create view v with (security_invoker) as table private.inner_view;"
+            " grant select on v, private.inner_view, private.t to anon",
+            "private.t has no row-level security, and anon can",
+        ),
+        (
+            "create table t (id int) partition by range (id);"
+            " create table p partition of t default; alter table t enable row level security;"
+            " create view v with (security_invoker) as table p; grant select on t, p, v to anon",
+            "public.p has no row-level security, and anon can",
+        ),
+        (
+            "create procedure p() security definer language sql as 'select 1';"
+            " create function f() returns int security definer return 1",
+            "f() is SECURITY DEFINER",
+        ),
+        (
             "create table t (id int primary key, hash text); select headwater.watch('t', '{hash}');"
             " alter table t disable trigger headwater_update",
             "headwater_update on t is disabled",
@@ -61,6 +83,23 @@ def test_each_finding_has_a_fix_that_works(sql, setup, problem):
     ((found, fix),) = doctor()
     assert problem in found
     sql.execute(re.split(r", and add|\. If it", fix.removeprefix("Run: "))[0])
+    assert doctor() == []
+
+
+def test_a_fix_revokes_from_the_group_that_holds_the_grant(own_cluster, configure):
+    url = create_database(own_cluster)
+    configure(DATABASE_URL=url)
+    migrate(Settings(database_url=url))
+    with psycopg.connect(own_cluster.url(database_name(url)), autocommit=True) as admin:
+        admin.execute(
+            'create role "Readers" role anon;'
+            ' create materialized view m as select 1 as n; grant select (n) on m to "Readers";'
+            " create function f() returns int security definer return 1;"
+            ' revoke all on function f from public; grant execute on function f to "Readers"'
+        )
+        first, second = doctor()
+        for _, fix in (first, second):
+            admin.execute(fix.partition(". If it")[0])
     assert doctor() == []
 
 

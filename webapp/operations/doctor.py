@@ -32,8 +32,9 @@ _EXPOSURES = {
         "ALTER TABLE {name} OWNER TO another role",
     ),
     "view": ("runs with its owner's rights", "ALTER VIEW {name} SET (security_invoker = true)"),
-    "copy": ("can have no row-level security", "REVOKE ALL ON {name} FROM {roles}, PUBLIC"),
-    "function": ("is SECURITY DEFINER", "REVOKE EXECUTE ON FUNCTION {name} FROM {roles}, PUBLIC"),
+    "view before 15": ("runs with its owner's rights", "REVOKE ALL ON {name} FROM {holders}"),
+    "copy": ("can have no row-level security", "REVOKE ALL ON {name} FROM {holders}"),
+    "function": ("is SECURITY DEFINER", "REVOKE EXECUTE ON FUNCTION {name} FROM {holders}"),
 }
 _MIGRATION_FIXES = {
     "pending": "Run `headwater migrate`.",
@@ -170,10 +171,12 @@ def _roles(settings: Settings, conn: Connection) -> Outcome:
         yield "None is needed, as no token is accepted"
         return
     query = """
-        select name, pg_has_role(oid, 'member') as is_granted, rolsuper, rolbypassrls
+        select name, pg_has_role(oid, %s) as is_granted, rolsuper, rolbypassrls
         from unnest(%s::text[]) name left join pg_roles on rolname = name"""
+    # From PostgreSQL 16, being a member of a role, or its creator, is not enough to switch to it.
+    right = "set" if conn.info.server_version >= 160000 else "member"
     user = sql.Identifier(conn.info.user).as_string()
-    for role in conn.execute(query, [_api_roles(settings)]):
+    for role in conn.execute(query, [right, _api_roles(settings)]):
         name = sql.Identifier(role.name).as_string()
         grant = f"GRANT {name} TO {user};"
         if role.is_granted is None:
@@ -197,8 +200,8 @@ def _exposure(settings: Settings, conn: Connection) -> Outcome:
             yield f"{each.name} is open to {roles}, on purpose"
         else:
             fault, fix = _EXPOSURES[each.kind]
-            quoted = ", ".join(sql.Identifier(role).as_string() for role in each.roles)
-            fix = fix.format(name=each.name, roles=quoted)
+            holders = [sql.Identifier(role).as_string() for role in each.holders]
+            fix = fix.format(name=each.name, holders=", ".join([*holders, "PUBLIC"]))
             fix += f". If it is meant, put {REVIEWED} in its COMMENT."
             yield Finding(f"{each.name} {fault}, and {roles} can reach it", fix)
 
