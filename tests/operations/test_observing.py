@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import token, wait_until
 from tests.support.streams import subscribe
+from webapp import create_app
 
 APP = "tests.support.example_app:app"
 SECRET = "an operator's token of 32 letters"
@@ -31,6 +32,14 @@ def test_metrics_are_not_public(serve):
             server.get("/metrics", {"Host": "rebound.example", "Authorization": credential}).status
             == 401
         )
+
+
+def test_development_mode_opens_nothing_to_other_machines(configure):
+    configure(HEADWATER_DEV=1)
+    client = create_app().test_client()
+    for path in ("/metrics", "/console"):
+        response = client.get(f"http://localhost{path}", environ_base={"REMOTE_ADDR": "192.0.2.1"})
+        assert response.status_code == 404
 
 
 def test_metrics_are_summed_over_workers_and_outlive_them(serve, sql, installed):

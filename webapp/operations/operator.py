@@ -12,8 +12,7 @@ from webapp.settings import current_settings
 def require_operator() -> None:
     """OPERATOR_TOKEN as a bearer token, or as the password that a browser asks for."""
     settings = current_settings()
-    # The host is checked because any site can point a name of its own at 127.0.0.1.
-    if settings.headwater_dev and urlsplit(request.host_url).hostname in ("127.0.0.1", "localhost"):
+    if settings.headwater_dev and _is_from_this_machine():
         return
     if settings.operator_token is None:
         hint = "To turn it on, set OPERATOR_TOKEN."
@@ -24,3 +23,9 @@ def require_operator() -> None:
         challenge = {"WWW-Authenticate": 'Basic realm="Headwater operator", charset="UTF-8"'}
         hint = "Give OPERATOR_TOKEN as a bearer token, or as the password."
         raise APIError(401, "HW201", "This page is for operators", hint=hint, headers=challenge)
+
+
+def _is_from_this_machine() -> bool:
+    """Any client can send this machine's name, and any site can point its own at 127.0.0.1."""
+    host = urlsplit(request.host_url).hostname
+    return request.remote_addr in ("127.0.0.1", "::1") and host in ("127.0.0.1", "localhost")
