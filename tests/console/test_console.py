@@ -15,6 +15,7 @@ DEV = {"HEADWATER_DEV": "1"}
 SECRET = "an operator's token of 32 letters"
 PAGES = [
     "",
+    "/",
     "/events",
     "/events/1/1",
     "/parts/processes",

@@ -50,7 +50,7 @@ def _helpers() -> dict[str, object]:
     return {"settings": current_settings(), "clock": _clock, "duration": _duration}
 
 
-@blueprint.get("")
+@blueprint.get("", strict_slashes=False)
 def home() -> str:
     return render_template("console/home.html")
 
