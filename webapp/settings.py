@@ -13,6 +13,7 @@ from dotenv import load_dotenv
 from webapp.errors import SetupError
 
 DEFAULT_THREADS = 4
+DEMO_ROLE = "headwater_demo"
 
 
 def _whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
@@ -145,6 +146,15 @@ class Settings:
     def served_schemas(self) -> tuple[str, ...]:
         """API_SCHEMAS, and the demo's when that is on."""
         return (*self.api_schemas, "demo") if self.headwater_demo else self.api_schemas
+
+    @property
+    def served_roles(self) -> tuple[str, ...]:
+        """API_ROLES, and the demo's when that is on."""
+        return (*self.api_roles, DEMO_ROLE) if self.headwater_demo else self.api_roles
+
+    def schemas_for(self, role: str | None) -> tuple[str, ...]:
+        """Anyone can sign up to the demo, so its users must not reach even what PUBLIC may use."""
+        return ("demo",) if role == DEMO_ROLE else self.served_schemas
 
     def __post_init__(self) -> None:
         if "none" in (self.anon_role, *self.api_roles):

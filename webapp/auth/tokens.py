@@ -94,7 +94,7 @@ class Authenticator:
             if settings.anon_role is None:
                 raise _no_role("Give the token a `role` claim")
             role = settings.anon_role
-        elif role not in settings.api_roles and role != settings.anon_role:
+        elif role not in settings.served_roles and role != settings.anon_role:
             raise APIError(
                 403,
                 "42501",

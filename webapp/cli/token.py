@@ -25,7 +25,7 @@ def token(role: str, user: str | None, claims: str, expires_in: int | None) -> N
     It lasts an hour. An API key (`--role anon` or `--role service_role`) lasts ten years.
     """
     settings = current_settings()
-    if role not in (*settings.api_roles, settings.anon_role):
+    if role not in (*settings.served_roles, settings.anon_role):
         raise SetupError(f"The role {role} would be refused: add it to API_ROLES.")
     try:
         payload = {**json.loads(claims), "role": role, **({"sub": user} if user else {})}

@@ -207,7 +207,7 @@ def _exposure(settings: Settings, conn: Connection) -> Outcome:
 
 
 def _api_roles(settings: Settings) -> list[str]:
-    return list(dict.fromkeys(filter(None, [*settings.api_roles, settings.anon_role])))
+    return list(dict.fromkeys(filter(None, [*settings.served_roles, settings.anon_role])))
 
 
 _CHECKS = {

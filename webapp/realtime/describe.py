@@ -27,7 +27,7 @@ def describe(table: str) -> Response:
     """`table` is named as in a subscription, and the query string is the one for REST."""
     role = caller().role
     pairs = list(request.args.items(multi=True))
-    named = TableRequest.parse(require_no_nul(table), current_settings().served_schemas)
+    named = TableRequest.parse(require_no_nul(table), current_settings().schemas_for(role))
     query = TableRequest.of(table, named.schemas, named.table, pairs).query
     try:
         with borrowed_session() as session:

@@ -11,6 +11,7 @@ from webapp.auth.identity import Identity
 from webapp.query.builder import Query
 from webapp.realtime.response import stream_response
 from webapp.realtime.subscription import TableRequest
+from webapp.settings import DEMO_ROLE
 
 TopicRule = Callable[[Identity, str], bool]
 Rule = TypeVar("Rule", bound=TopicRule)
@@ -26,6 +27,9 @@ class Live:
         return rule
 
     def may_join(self, identity: Identity, topic: str) -> bool:
+        # Anyone can sign up to the demo, so a rule written for the app's own users is not for them.
+        if identity.role == DEMO_ROLE and not topic.startswith("demo:"):
+            return False
         return any(rule(identity, topic) is True for rule in self._topic_rules)
 
     def stream(

@@ -84,7 +84,7 @@ def _sources(identity: Identity, subs: list[str]) -> tuple[list[TableRequest], l
         if not live.may_join(identity, topic):
             hint = "The app decides who may, with a function under @live.topic_rule."
             raise APIError(403, "HW107", f"You may not join the topic {topic}", hint=hint)
-    schemas = current_settings().served_schemas
+    schemas = current_settings().schemas_for(identity.role)
     return [
         TableRequest.parse(sub, schemas) for sub in subs if not sub.startswith("topic:")
     ], topics

@@ -49,7 +49,7 @@ class Understood(NamedTuple):
     preferences: dict[str, Any]
 
 
-def understand(operation: Operation) -> Understood:
+def understand(operation: Operation, role: str | None) -> Understood:
     method, path, query_string, headers, data = operation
     verb, name = _target(method, path)
     is_safe = method in ("GET", "HEAD")
@@ -57,7 +57,7 @@ def understand(operation: Operation) -> Understood:
         parse_prefer(headers.get("prefer", "")),
         parse_accept(headers.get("accept", "")),
     )
-    schema = _schema(headers.get("accept-profile" if is_safe else "content-profile"))
+    schema = _schema(headers.get("accept-profile" if is_safe else "content-profile"), role)
     page = headers.get("range", "") if method == "GET" else ""
     is_short = len(query_string) + len(page) <= _LONGEST_REMEMBERED_QUERY
     separated = _separate if is_short else _separate.__wrapped__
@@ -119,8 +119,8 @@ def _target(method: str, path: str) -> tuple[Verb, str]:
     return "call", name
 
 
-def _schema(profile: str | None) -> str:
-    served = current_settings().served_schemas
+def _schema(profile: str | None, role: str | None) -> str:
+    served = current_settings().schemas_for(role)
     if profile is None or profile in served:
         return profile or served[0]
     hint = f"Only these schemas are in API_SCHEMAS: {', '.join(served)}."

@@ -24,7 +24,7 @@ def serve(
     more_settings: Mapping[str, str] | None = None,
 ) -> Reply:
     """`sent_headers` are the ones that SQL may read. A batch's operation cannot add to them."""
-    understood = understand(operation)
+    understood = understand(operation, db.identity.role if db.identity else None)
     cookie = sent_headers.get("cookie")
     settings = {
         "search_path": search_path(
