@@ -1,40 +1,53 @@
 """The reference app, a trade-compliance desk. It uses only Headwater's public API."""
 
-from flask import Blueprint, Flask, Response, render_template
+from flask import Blueprint, Flask, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
 
-from webapp.demo.errors import Unavailable
+from webapp import current_settings
+from webapp.demo import protection
+from webapp.demo.documents import worker
+from webapp.demo.documents.routes import documents
+from webapp.demo.errors import NotSignedIn, Refusal
+from webapp.demo.fleet.routes import fleet
+from webapp.demo.messages.routes import messages
 from webapp.demo.shipments.routes import shipments
-from webapp.demo.visitors.routes import visitors
-
-_CONTENT_SECURITY_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
-    " base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-)
+from webapp.demo.tasks.routes import tasks
+from webapp.demo.transfers.routes import transfers
+from webapp.demo.users.routes import users
 
 demo = Blueprint(
-    "demo",
-    __name__,
-    template_folder="templates",
-    static_folder="static",
-    static_url_path="/demo/static",
+    "demo", __name__, url_prefix="/demo", template_folder="templates", static_folder="static"
 )
-demo.register_blueprint(shipments)
-demo.register_blueprint(visitors)
+for module in (users, tasks, shipments, documents, messages, fleet, transfers):
+    demo.register_blueprint(module)
+
+demo.before_request(protection.check_request)
+demo.after_request(protection.protect_response)
+# On a request and not on import, which under `gunicorn --preload` happens before the fork.
+demo.before_app_request(worker.ensure_running)
 
 
 def install(app: Flask) -> None:
-    """Serve the demo's page at `/`, and everything else of it under `/demo`."""
+    """Serve the demo under `/demo`, and lead there from `/`."""
     app.register_blueprint(demo)
+    app.add_url_rule("/", "demo_entrance", lambda: redirect(url_for("demo.shipments.desk")))
 
 
-@demo.after_request
-def _add_security_headers(response: Response) -> Response:
-    response.headers["Content-Security-Policy"] = _CONTENT_SECURITY_POLICY
-    response.headers["X-Content-Type-Options"] = "nosniff"
-    response.headers.setdefault("Cache-Control", "no-store")
-    return response
+@demo.context_processor
+def _template_values() -> dict[str, object]:
+    return {"csrf_token": protection.csrf_token, "is_dev": current_settings().headwater_dev}
 
 
-@demo.errorhandler(Unavailable)
-def _explain(error: Unavailable) -> tuple[str, int]:
-    return render_template("demo/unavailable.html", error=error), error.status
+@demo.errorhandler(Refusal)
+def _explain(refusal: Refusal) -> ResponseReturnValue:
+    if not request.accept_mimetypes.accept_html:
+        return {"message": refusal.message}, refusal.status
+    if isinstance(refusal, NotSignedIn):
+        return redirect(url_for("demo.users.sign_in_page"))
+    return render_template("demo/error.html", refusal=refusal), refusal.status
+
+
+@demo.errorhandler(413)
+def _explain_size(_: HTTPException) -> ResponseReturnValue:
+    return _explain(Refusal(413, f"That is too large: the limit is {protection.MAX_BODY_KB} KB."))

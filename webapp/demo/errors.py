@@ -1,11 +1,15 @@
-"""The error that the demo shows as a page."""
+"""What a service raises when it will not do as asked."""
 
 
-class Unavailable(Exception):
-    """The demo cannot show what was asked for: why not, and what to do about it."""
+class Refusal(Exception):
+    """An HTTP status, and a message for the user that names the cause."""
 
-    def __init__(self, status: int, cause: str, fix: str) -> None:
-        super().__init__(cause)
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
         self.status = status
-        self.cause = cause
-        self.fix = fix
+        self.message = message
+
+
+class NotSignedIn(Refusal):
+    def __init__(self) -> None:
+        super().__init__(401, "You are signed out. Sign in again.")

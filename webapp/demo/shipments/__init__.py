@@ -1,1 +1,1 @@
-"""Shipments and their documents."""
+"""An organisation's shipments."""

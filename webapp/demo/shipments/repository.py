@@ -1,30 +1,17 @@
-"""Reads shipments and documents. These queries run as the owner, so each names the organisation."""
+"""Reads shipments as the user, so that the policy, and no filter here, keeps others' out."""
 
 from typing import Any
 
-from webapp import db
+from webapp import Identity, db
 
 
-def first_shipment(organisation_id: int) -> dict[str, Any] | None:
-    return db.query_one(
-        """
-        select id, reference, cargo, origin, destination, vessel
-        from demo.shipments
-        where organisation_id = %s
-        order by id
-        limit 1
-        """,
-        [organisation_id],
-    )
+def visible_to(identity: Identity) -> list[dict[str, Any]]:
+    query = db.as_user(identity).schema("demo").table("shipments").select("*, documents(status)")
+    shipments: list[dict[str, Any]] = query.order("id").execute().data
+    return shipments
 
 
-def documents(organisation_id: int, shipment_id: int) -> list[dict[str, Any]]:
-    return db.query(
-        """
-        select id, name, status
-        from demo.documents
-        where organisation_id = %s and shipment_id = %s
-        order by id
-        """,
-        [organisation_id, shipment_id],
+def find(identity: Identity, shipment_id: int) -> dict[str, Any] | None:
+    return db.as_user(identity).query_one(
+        "select * from demo.shipments where id = %s", [shipment_id]
     )

@@ -1,22 +1,18 @@
-"""What a visitor may see of shipments."""
+"""Finds the shipments that a user may see."""
 
 from typing import Any
 
-from webapp.demo.errors import Unavailable
+from webapp.demo.errors import Refusal
 from webapp.demo.shipments import repository
-from webapp.demo.visitors.service import Visitor
+from webapp.demo.users.model import User
 
 
-def featured_shipment(visitor: Visitor) -> dict[str, Any]:
-    shipment = repository.first_shipment(visitor.organisation_id)
-    if shipment is None:
-        raise Unavailable(
-            404,
-            "The sample shipment has been deleted.",
-            f"Insert a row with organisation_id {visitor.organisation_id} into demo.shipments.",
-        )
+def all_of(user: User) -> list[dict[str, Any]]:
+    return repository.visible_to(user.identity)
+
+
+def require(user: User, shipment_id: int) -> dict[str, Any]:
+    """Another organisation's shipment is refused just as one that does not exist."""
+    if (shipment := repository.find(user.identity, shipment_id)) is None:
+        raise Refusal(404, "Your organisation has no such shipment.")
     return shipment
-
-
-def documents(visitor: Visitor, shipment_id: int) -> list[dict[str, Any]]:
-    return repository.documents(visitor.organisation_id, shipment_id)

@@ -1,50 +1,67 @@
-// Keeps the list of documents the same as the database's rows.
+// One shipment's documents and conversation, kept the same as the database's rows.
 
-import { createClient } from "/realtime/v1/headwater.js";
+import { element, list, live } from "./page.js";
 
-const list = document.getElementById("documents");
-const rowTemplate = document.getElementById("document-row").content.firstElementChild;
-const connection = document.getElementById("connection");
+const ofShipment = `shipment_id=eq.${document.getElementById("shipment").dataset.id}`;
+const time = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
-async function fetchToken() {
-  const response = await fetch(list.dataset.tokenUrl, { method: "POST" });
-  if (!response.ok) throw new Error(`${response.url} answered ${response.status}`);
-  return (await response.json()).token;
+function checkLine({ passed, detail }) {
+  return element("p", { className: passed ? "verified" : "rejected" }, passed ? "✓ " : "✗ ", detail);
 }
 
-// A row that has not changed keeps its element, so only the others light up.
-function elementFor({ id, name, status }) {
-  const shown = list.querySelector(`[data-id="${id}"]`);
-  const text = (selector) => shown?.querySelector(selector).textContent;
-  if (text(".name") === name && text(".status") === status) return shown;
-
-  const row = rowTemplate.cloneNode(true);
-  row.dataset.id = id;
-  row.querySelector(".name").textContent = name;
-  row.querySelector(".status").textContent = status;
-  row.querySelector(".status").dataset.status = status;
-  row.classList.add("changed");
-  return row;
+function nodeRow({ field, value, checks }) {
+  return element(
+    "tr",
+    {},
+    element("th", { scope: "row" }, field),
+    element("td", {}, value),
+    element("td", {}, ...checks.map(checkLine)),
+  );
 }
 
-function showDocuments(documents) {
-  const rows = documents.map(elementFor);
-  for (const row of [...list.children]) if (!rows.includes(row)) row.remove();
-  rows.forEach((row, n) => {
-    if (list.children[n] !== row) list.insertBefore(row, list.children[n] ?? null);
+function documentRow({ name, status, nodes }) {
+  return element(
+    "li",
+    {},
+    element("span", { className: "name" }, name),
+    element("span", { className: `status ${status}` }, status),
+    nodes.length ? element("table", {}, ...nodes.map(nodeRow)) : "",
+  );
+}
+
+function messageRow({ body, sent_at, author }) {
+  const byline = `${author.name} · ${time.format(new Date(sent_at))}`;
+  return element(
+    "li",
+    {},
+    element("p", { className: "quiet small" }, byline),
+    element("p", { className: "body" }, body),
+  );
+}
+
+live(
+  "documents",
+  `${ofShipment}&select=id,name,status,nodes(field,value,checks(passed,detail))` +
+    "&order=id&nodes.order=id&nodes.checks.order=id",
+  list("documents", documentRow),
+);
+
+const showMessages = list("messages", messageRow);
+live(
+  "messages",
+  `${ofShipment}&select=id,body,sent_at,author:users(name)&order=id.desc&limit=200`,
+  (latest) => {
+    showMessages(latest.toReversed());
+    const conversation = document.getElementById("messages");
+    conversation.scrollTop = conversation.scrollHeight;
+  },
+);
+
+for (const statement of document.querySelectorAll(".statement")) {
+  const button = statement.querySelector("button");
+  button.addEventListener("click", async () => {
+    await navigator.clipboard.writeText(statement.querySelector("code").textContent);
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
   });
 }
-
-function showStatus(status, error) {
-  if (error) console.warn(error);
-  const label = { SUBSCRIBED: "Live", CLOSED: "Stopped" }[status] ?? "Reconnecting";
-  connection.textContent = label;
-  connection.dataset.state = label.toLowerCase();
-}
-
-createClient(location.origin, { token: fetchToken }).live(
-  "demo.documents",
-  `shipment_id=eq.${list.dataset.shipmentId}&select=id,name,status&order=id`,
-  showDocuments,
-  showStatus,
-);

@@ -1,0 +1,17 @@
+"""The map says what to install, and works once that is done."""
+
+
+def test_postgis_can_be_installed_later(officer, admin):
+    assert "-postgis-3" in officer.client.get("/demo/fleet").text
+    admin.execute("create extension postgis")
+    assert 'class="route"' in officer.client.get("/demo/fleet").text
+
+    assert officer.post("/fleet/simulate").status_code == 204
+    assert len(officer.read("vessels?longitude=not.is.null").json) == 6
+    admin.execute("update demo.vessels set longitude = 4.1, latitude = 51.9 - id")
+    near = officer.client.get("/demo/fleet/near?longitude=4.1&latitude=51.9&km=250").json
+    assert near["port"] == {"name": "Rotterdam", "km": 0}
+    assert [(each["id"], each["km"]) for each in near["vessels"]] == [(1, 111), (2, 222)]
+
+    refused = officer.client.get("/demo/fleet/near?longitude=0&latitude=nan&km=1")
+    assert refused.json == {"message": "The latitude must be a number from -90 to 90."}

@@ -1,0 +1,29 @@
+"""A user of the demo without a browser."""
+
+from io import BytesIO
+
+from tests.support import REPOSITORY
+
+PASSING = REPOSITORY / "webapp/demo/static/samples/packing-list.csv"
+FAILING = PASSING.with_name("short-packing-list.csv")
+
+
+class Visitor:
+    def __init__(self, app, sample=None):
+        self.client = app.test_client()
+        self.client.get("/demo/sign-in", headers={"Accept": "text/html"})
+        if sample:
+            assert self.post(f"/sign-in/{sample}").status_code == 303
+
+    def post(self, path, **form):
+        csrf_token = self.client.get_cookie("demo_csrf", path="/demo").value
+        return self.client.post(f"/demo{path}", data={"csrf_token": csrf_token, **form})
+
+    def upload(self, content, shipment=1):
+        return self.post(f"/shipments/{shipment}/documents", file=(BytesIO(content), "list.csv"))
+
+    def bearer(self):
+        return {"Authorization": f"Bearer {self.post('/token').json['token']}"}
+
+    def read(self, query):
+        return self.client.get(f"/rest/v1/{query}", headers=self.bearer())

@@ -1,0 +1,1 @@
+"""Uploaded documents, and the checks that run on them afterwards."""

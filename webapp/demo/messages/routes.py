@@ -1,0 +1,14 @@
+"""Takes a new message."""
+
+from flask import Blueprint, request
+
+from webapp.demo.messages import service
+from webapp.demo.users.routes import current_user
+
+messages = Blueprint("messages", __name__)
+
+
+@messages.post("/shipments/<int:shipment_id>/messages")
+def send(shipment_id: int) -> tuple[str, int]:
+    service.send(current_user(), shipment_id, request.form["body"])
+    return "", 204

@@ -1,0 +1,1 @@
+"""Each user's own list of things to do."""

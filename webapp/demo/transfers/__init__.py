@@ -1,0 +1,1 @@
+"""Accounts, and moving money between them."""

@@ -1,0 +1,79 @@
+"""The sign-in pages, the session cookie, and the token that the browser client asks for."""
+
+from flask import Blueprint, Response, make_response, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from webapp.demo.errors import Refusal
+from webapp.demo.protection import set_cookie
+from webapp.demo.users import service
+from webapp.demo.users.model import User
+
+users = Blueprint("users", __name__)
+_COOKIE = "demo_session"
+
+
+def current_user() -> User:
+    """Every route that needs a user starts with this, which refuses anyone else."""
+    return service.user_of(request.cookies.get(_COOKIE, ""))
+
+
+@users.get("/sign-in")
+def sign_in_page(error: str = "") -> str:
+    service.require_setup()
+    return render_template("demo/sign_in.html", samples=service.samples(), error=error)
+
+
+@users.post("/sign-in")
+def sign_in() -> ResponseReturnValue:
+    form = request.form
+    try:
+        secret = service.sign_in(form["email"], form["password"], str(request.remote_addr))
+    except Refusal as refusal:
+        return sign_in_page(refusal.message), refusal.status
+    return _enter(secret, "demo.shipments.desk")
+
+
+@users.post("/sign-in/<key>")
+def sign_in_as_sample(key: str) -> Response:
+    return _enter(service.sign_in_as_sample(key), "demo.shipments.first")
+
+
+@users.get("/sign-up")
+def sign_up_page(error: str = "") -> str:
+    service.require_setup()
+    return render_template("demo/sign_up.html", error=error)
+
+
+@users.post("/sign-up")
+def sign_up() -> ResponseReturnValue:
+    try:
+        secret = service.sign_up(
+            name=request.form["name"],
+            email=request.form["email"],
+            password=request.form["password"],
+            organisation=request.form.get("organisation", ""),
+            invitation=request.form.get("invitation", ""),
+            address=str(request.remote_addr),
+        )
+    except Refusal as refusal:
+        return sign_up_page(refusal.message), refusal.status
+    return _enter(secret, "demo.shipments.desk")
+
+
+@users.post("/sign-out")
+def sign_out() -> Response:
+    service.sign_out(request.cookies.get(_COOKIE, ""))
+    response = make_response(redirect(url_for(".sign_in_page"), 303))
+    set_cookie(response, _COOKIE, "", max_age=0)
+    return response
+
+
+@users.post("/token")
+def token() -> dict[str, str]:
+    return {"token": service.token_for(current_user())}
+
+
+def _enter(secret: str, endpoint: str) -> Response:
+    response = make_response(redirect(url_for(endpoint), 303))
+    set_cookie(response, _COOKIE, secret, int(service.SESSION_LIFETIME.total_seconds()))
+    return response

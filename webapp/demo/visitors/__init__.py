@@ -1,1 +1,0 @@
-"""The sample user, whom anyone may be in development."""
