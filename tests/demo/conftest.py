@@ -17,7 +17,8 @@ __all__ = ["browser", "page"]
 def demo_role(cluster):
     """The tests' owner may not make roles, so an administrator has."""
     with psycopg.connect(cluster.url()) as superuser:
-        superuser.execute(f"create role headwater_demo role {OWNER}")
+        if superuser.execute("select to_regrole('headwater_demo')").fetchone() == (None,):
+            superuser.execute(f"create role headwater_demo role {OWNER}")
 
 
 @pytest.fixture

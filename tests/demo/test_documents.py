@@ -79,7 +79,7 @@ def test_uploads_are_checked_after_the_request(officer, sql):
     assert outcomes == [
         ("rejected", set()),
         ("verified", set()),
-        ("rejected", {"The booking says 320", "Not within 2% of the booked 19360.00"}),
+        ("rejected", {"The booking says 320", "Not within 2% of 19360.00"}),
         ("rejected", {"The booking says CSQU3054383", "Not a valid ISO 6346 number"}),
     ]
 

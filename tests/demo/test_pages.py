@@ -128,6 +128,9 @@ def test_every_page_is_live_and_fits_a_phone(serve_demo, page, sql, admin):
     expect(vessel).not_to_have_attribute("style", vessel.get_attribute("style"))
 
     visit("Shipments")
+    expect(page.locator(".badges .status")).to_have_text(["1 rejected", "3 verified"])
+    sql.execute("delete from demo.documents where status = 'rejected'")
+    expect(page.locator(".badges .status")).to_have_text(["3 verified"])
     page.get_by_label("New task").fill("Call the port")
     page.keyboard.press("Enter")
     page.get_by_label("Call the port").press("Space")

@@ -32,7 +32,7 @@ def check(field: str, value: str, shipment: Mapping[str, Any]) -> Iterator[Check
             booked = shipment["gross_kg"]
             is_near = abs(Decimal(value) - booked) <= booked * _WEIGHT_TOLERANCE
             verdict = "Within" if is_near else "Not within"
-            yield Check(is_near, f"{verdict} {_WEIGHT_TOLERANCE:.0%} of the booked {booked}")
+            yield Check(is_near, f"{verdict} {_WEIGHT_TOLERANCE:.0%} of {booked}")
         case _:
             raise ValueError("there is no rule for this field")
 

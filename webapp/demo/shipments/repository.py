@@ -6,7 +6,7 @@ from webapp import Identity, db
 
 
 def visible_to(identity: Identity) -> list[dict[str, Any]]:
-    query = db.as_user(identity).schema("demo").table("shipments").select("*, documents(status)")
+    query = db.as_user(identity).schema("demo").table("shipments").select("*")
     shipments: list[dict[str, Any]] = query.order("id").execute().data
     return shipments
 

@@ -1,4 +1,4 @@
-// The user's tasks. The query has no filter: the table's policy is what makes them theirs.
+// Document counts and the user's tasks. The queries have no filter: the policies are enough.
 
 import { call, element, list, live, notify } from "./page.js";
 
@@ -13,4 +13,17 @@ function taskRow({ id, title, is_done }) {
   return element("li", {}, element("label", { className: "task" }, box, title));
 }
 
+function showCounts(counts) {
+  for (const badges of document.querySelectorAll(".badges")) {
+    badges.replaceChildren(
+      ...counts
+        .filter(({ shipment_id }) => String(shipment_id) === badges.dataset.shipmentId)
+        .map(({ status, count }) =>
+          element("span", { className: `status ${status}` }, `${count} ${status}`),
+        ),
+    );
+  }
+}
+
+live("documents", "select=shipment_id,status,count()&order=status", showCounts);
 live("tasks", "select=id,title,is_done&order=id", list("tasks", taskRow));
