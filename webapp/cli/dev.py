@@ -52,6 +52,8 @@ def dev(demo: bool) -> None:
         cluster = None
         if not settings.database_url:
             cluster = cleanup.enter_context(dev_state.private_database())
+            if demo or settings.headwater_demo:
+                dev_state.enable_postgis(cluster)
 
         cleanup.callback(gunicorn.stop, signal.SIGTERM)
         server = gunicorn.start(gunicorn_command(f"--bind={HOST}:{port}"))

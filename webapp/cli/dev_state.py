@@ -65,6 +65,13 @@ def private_database() -> Iterator[Cluster]:
         yield cluster
 
 
+def enable_postgis(cluster: Cluster) -> None:
+    """For the demo's map, if the package is installed. It takes a superuser."""
+    with psycopg.connect(cluster.url(_DATABASE), autocommit=True) as superuser:
+        if superuser.execute("select from pg_available_extensions where name = 'postgis'").rowcount:
+            superuser.execute("create extension if not exists postgis")
+
+
 def join_running_dev() -> None:
     """Beside a running `headwater dev`, default to its database and its secret."""
     if not (os.access(_LOCK, os.R_OK) and is_locked(_LOCK)):
