@@ -6,8 +6,10 @@ import selectors
 import socket
 import time
 
-# Rows carry the time of their insert, in microseconds.
-_SENT_AT = re.compile(rb'"at": ?(\d{16})')
+# Every message is a row that carries the time of its insert, in microseconds.
+_MARK = b'"at":'
+_SENT_AT = re.compile(rb'"at":(\d{16})')
+_PATIENCE_SECONDS = 60
 
 
 class Audience:
@@ -16,7 +18,9 @@ class Audience:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
         self._selector = selectors.DefaultSelector()
         self.messages = 0
-        self.latencies_ms = []
+
+    def __len__(self):
+        return len(self._selector.get_map())
 
     def __enter__(self):
         return self
@@ -29,36 +33,51 @@ class Audience:
     def join(self, port, requests, *, until=b"event: ready", at_once=200):
         """Open a stream for each (path, headers), and wait until each has been sent `until`."""
         for first in range(0, len(requests), at_once):
-            clients = [_request(port, *each) for each in requests[first : first + at_once]]
-            for client in clients:
+            for client in [_request(port, *each) for each in requests[first : first + at_once]]:
                 received = b""
                 while until not in received:
-                    received = received[-200:] + (data := client.recv(1 << 16))
-                    is_refusal = received.startswith(b"HTTP/") and received[9:12] != b"200"
-                    assert data and not is_refusal, received  # noqa: PT018
+                    received += client.recv(1 << 16)
+                    assert received[9:12] == b"200", received
                 client.setblocking(False)
-                self._selector.register(client, selectors.EVENT_READ, [b""])
+                key = self._selector.register(client, selectors.EVENT_READ, [b""])
+                self._take(key, received)
 
-    def listen(self, seconds, *, expected=None):
-        """Count messages for so long, or until there are `expected`."""
+    def count(self, seconds):
+        for _ in self._lines(seconds, None):
+            pass
+
+    def require(self, expected):
+        """Read until there have been exactly so many messages in all."""
+        for _ in self._lines(_PATIENCE_SECONDS, expected):
+            pass
+        assert self.messages == expected, (self.messages, expected)
+
+    def latencies_ms(self, expected, one_in=1):
+        latencies = []
+        for lines in self._lines(_PATIENCE_SECONDS, expected):
+            now = time.time() * 1000
+            # Counted across reads, so that the sample does not favour the first of each.
+            sample = _SENT_AT.findall(lines)[self.messages % one_in :: one_in]
+            latencies += [now - int(sent) / 1000 for sent in sample]
+        self.require(expected)
+        return latencies
+
+    def _lines(self, seconds, expected):
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and self.messages != expected:
             for key, _ in self._selector.select(left):
                 data = key.fileobj.recv(1 << 18)
                 assert data, "a stream ended"
-                whole, _, key.data[0] = (key.data[0] + data).rpartition(b"\n")
-                assert b"event: reset" not in whole
-                if times := _SENT_AT.findall(whole):
-                    now = time.time() * 1000
-                    self.messages += len(times)
-                    # Every tenth is enough for percentiles, counted across reads so as not to
-                    # favour the first of each.
-                    sample = times[self.messages % 10 :: 10] if self.messages > 10_000 else times
-                    self.latencies_ms += [now - int(sent) / 1000 for sent in sample]
+                yield self._take(key, data)
+
+    def _take(self, key, data):
+        lines, _, key.data[0] = (key.data[0] + data).rpartition(b"\n")
+        self.messages += lines.count(_MARK)
+        return lines
 
 
 def _request(port, path, headers):
-    client = socket.create_connection(("127.0.0.1", port), timeout=60)
+    client = socket.create_connection(("127.0.0.1", port), timeout=_PATIENCE_SECONDS)
     headers = {"Host": "localhost", "Accept": "text/event-stream", **headers}
     lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     client.sendall(f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode())

@@ -21,6 +21,11 @@ class Stage:
         migrate(Settings(database_url=self.url))
         self.sql = psycopg.connect(self.url, autocommit=True)
 
+    def load_shipping(self):
+        if self.sql.execute("select to_regclass('shipments')").fetchone() == (None,):
+            self.sql.execute(Path(__file__).with_name("shipping.sql").read_text())
+            self.sql.execute("vacuum shipments, documents, checks")
+
     @contextmanager
     def headwater(self, workers=4, **env):
         env = {"DATABASE_URL": self.url, "JWT_SECRET": JWT_SECRET, **env}
@@ -32,9 +37,9 @@ class Stage:
             finally:
                 server.stop()
 
-    def pgbench(self, script, seconds, *options):
-        """Start pgbench on a script. It stops by itself."""
-        command = [self.cluster.program("pgbench"), "-n", "-Mprepared", f"-T{seconds}", "-f-"]
+    def pgbench(self, script, length, *options):
+        """Start pgbench on a script. It stops by itself, after a `length` such as -T5 or -t100."""
+        command = [self.cluster.program("pgbench"), "-n", "-Mprepared", length, "-f-"]
         process = subprocess.Popen(
             [*command, *options, self.url], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -63,3 +68,9 @@ def resident_kilobytes(pids):
 
 def percentile(values, share):
     return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+def print_table(heading, rows):
+    for cells in (heading, ["---"] * len(heading), *rows):
+        print(f"| {' | '.join(map(str, cells))} |")
+    print(flush=True)

@@ -19,7 +19,6 @@ PACKAGES = {
     "pgbouncer": Path("/usr/sbin/pgbouncer").exists,
     "procps": lambda: shutil.which("ps"),
 }
-NODE_PROJECT = Path(__file__).with_name("node")
 
 
 def postgis_package():
@@ -38,9 +37,13 @@ def install():
         system_packages.install(missing)
     if package := postgis_package():
         system_packages.install([package])
-    installed, wanted = NODE_PROJECT / "node_modules", NODE_PROJECT / "package-lock.json"
+    install_node_project(Path(__file__).with_name("node"))
+
+
+def install_node_project(folder):
+    installed, wanted = folder / "node_modules", folder / "package-lock.json"
     if not installed.exists() or installed.stat().st_mtime < wanted.stat().st_mtime:
-        subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=NODE_PROJECT, check=True)
+        subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=folder, check=True)
 
 
 if __name__ == "__main__":
