@@ -17,7 +17,7 @@ from webapp.database.connect import connect
 from webapp.errors import SetupError
 from webapp.logs import configure_logging
 from webapp.migrations import migrate
-from webapp.operations.workers import start_reporting
+from webapp.operations.workers import start_reporting, stop_reporting
 from webapp.realtime import service
 from webapp.settings import Settings, current_settings
 
@@ -36,7 +36,6 @@ class _Server:
 
 
 _server: _Server | None = None
-_stopped = threading.Event()
 
 
 @contextmanager
@@ -87,7 +86,7 @@ def start_worker_threads(
 ) -> None:
     """The listener and the stream hub, the metrics, and the watch for a shutdown."""
     assert _server
-    start_reporting(_server.shared_directory, _stopped)
+    start_reporting(_server.shared_directory)
     service.start(threads)
     arguments = (is_stopping, graceful_seconds)
     threading.Thread(target=_wind_down, args=arguments, name="wind-down", daemon=True).start()
@@ -95,7 +94,7 @@ def start_worker_threads(
 
 def stop_worker_threads() -> None:
     if service.running():  # gunicorn also calls worker_exit in the master, which has none.
-        _stopped.set()
+        stop_reporting()
         service.stop()
 
 

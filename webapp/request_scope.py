@@ -33,7 +33,7 @@ class RequestScope:
             rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
             method = environ["REQUEST_METHOD"]
             labels = (rule.rule if rule else "", method if method in _METHODS else "", status[:3])
-            metrics.observe("request", perf_counter() - started, *labels)
+            metrics.observe(perf_counter() - started, "request", *labels)
             return start_response(status, [*headers, ("X-Request-ID", request_id)], *exc_info)
 
         if process.is_in_block():  # A test that calls the app from inside its own transaction.

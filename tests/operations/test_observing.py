@@ -64,11 +64,14 @@ def test_metrics_are_summed_over_workers_and_outlive_them(serve, sql, installed)
     }
     wait_until(lambda: expected.items() <= scrape(server).items())
 
+    requests = ("request_seconds_count", "/whoami", "200", "GET")
+    wait_until(lambda: scrape(server).get(requests) == 90)
+    wait_until(lambda: ("delivery_lag_seconds_count",) in scrape(server))
     victim = server.worker_pids()[0]
     os.kill(victim, signal.SIGKILL)
     wait_until(lambda: len(set(server.worker_pids()) - {victim}) == 3)
     metrics = scrape(server)
-    assert metrics["request_seconds_count", "/whoami", "200", "GET"] == 90
+    assert metrics[requests] == 90
     assert metrics["query_seconds_count",] >= 90 <= metrics["pool_wait_seconds_count",]
     assert metrics["delivery_lag_seconds_count",] > 0 < metrics["log_bytes",]
 

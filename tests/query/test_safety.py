@@ -228,3 +228,19 @@ def test_identity_never_crosses_requests_on_a_pool_of_one(sql, configure):
 
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(visitor, range(3)))
+
+
+def test_a_builder_read_that_runs_a_function_cannot_write_or_leave_state(sql, configure):
+    configure(PG_POOL_MAX=1)
+    sql.execute("""
+        create function litter() returns text language sql return set_config('app.x', '1', false);
+        create function littered(ports) returns text language sql return litter();
+        create view messy as select litter();
+        alter table carriers enable row level security, force row level security;
+        create policy messy on carriers using (litter() = '1');
+        create view counting as select nextval('documents_id_seq')""")
+    for table, columns in (("ports", "littered"), ("messy", "*"), ("bookings", "carriers(id)")):
+        assert db.table(table).select(columns).execute().data
+        assert db.query_value("select current_setting('app.x', true)") == ""
+    with pytest.raises(APIError, match="read-only"):
+        db.table("counting").select("*").execute()

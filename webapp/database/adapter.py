@@ -231,11 +231,13 @@ class Adapter:
         read_only: bool,
         settings: Mapping[str, str] | None = None,
         plan: Hashable = None,
+        is_inert: bool = False,
         keep_if: Callable[[PGresult], bool] | None = None,
     ) -> PGresult:
         """Run a statement of Headwater's own making. Outside a block this is one round trip.
 
         `keep_if` sees the result before it is committed. If it says no, or raises, it is undone.
+        `is_inert` says that it runs no function of anyone's, and so cannot touch the session.
         """
         local = {**(settings or {}), **(self.identity.settings if self.identity else {})}
         # PostgreSQL plans a statement with policies again whenever its role has changed.
@@ -245,7 +247,7 @@ class Adapter:
             if keep_if:
                 result = self._run_on_approval(command, local, keep_if)
             elif (held := self._held()) is None:
-                result = self._run_alone(command, local, read_only)
+                result = self._run_alone(command, local, name, read_only, is_inert)
             else:
                 with _joined(held, local):
                     result = held.run([command])[0]
@@ -269,12 +271,14 @@ class Adapter:
                         raise _Undo
         return result
 
-    def _run_alone(self, command: Command, local: dict[str, str], read_only: bool) -> PGresult:
+    def _run_alone(
+        self, command: Command, local: dict[str, str], name: str, read_only: bool, is_inert: bool
+    ) -> PGresult:
         pool, may_repeat = self.pool, read_only
         while True:
-            conn = pool.getconn()
+            conn = pool.borrow_unchecked(name) if may_repeat else pool.getconn()
             try:
-                return conn.run_and_commit(command, local, read_only)
+                return conn.run_and_commit(command, local, read_only, is_inert)
             except psycopg.OperationalError as error:
                 if not (may_repeat and conn.closed) or isinstance(error, NoAnswer):
                     raise

@@ -11,6 +11,7 @@ from typing import Any, Self, cast
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
+from psycopg.rows import tuple_row
 
 from webapp.database.connect import is_behind_pooler
 from webapp.database.pipeline import Command, Pipeline, set_config
@@ -127,11 +128,11 @@ class Connection(psycopg.Connection[Any]):
         self._commit([], self._patience_under(self.local_settings))
 
     def run_and_commit(
-        self, command: Command, settings: dict[str, str], read_only: bool
+        self, command: Command, settings: dict[str, str], read_only: bool, is_inert: bool
     ) -> PGresult:
         """Run a command as a transaction of its own, and wipe the session, in one round trip."""
         patience = self._patience_under(settings)
-        if read_only:
+        if read_only and not is_inert:
             settings["transaction_read_only"] = "on"
         commands = [
             *self._transaction_setup,
@@ -141,7 +142,9 @@ class Connection(psycopg.Connection[Any]):
         if not read_only:
             return self._commit([BEGIN, *commands], patience)[-1]
         # A read needs no BEGIN, as the pipeline is a transaction, and it can make no object.
-        results = self.wire.run([*commands, *self._restore_settings], patience)
+        results = self.wire.run(
+            commands if is_inert else commands + self._restore_settings, patience
+        )
         self.is_clean = True
         return results[len(commands) - 1]
 
@@ -215,7 +218,7 @@ class Connection(psycopg.Connection[Any]):
             self.autocommit = False
         if (self.isolation_level, self.read_only, self.deferrable) != (None, None, None):
             self.isolation_level = self.read_only = self.deferrable = None
-        self.row_factory = psycopg.rows.tuple_row
+        self.row_factory = tuple_row
         self.cursor_factory = _Cursor
         self._adapters = None
         self._notice_handlers.clear()

@@ -135,15 +135,19 @@ class Pool(ConnectionPool[Connection]):
             self.putconn(conn)
 
     def getconn(self, timeout: float | None = None) -> Connection:
-        timeout = self.timeout if timeout is None else timeout
-        asked_at = monotonic()
-        deadline = asked_at + timeout
-        while (conn := self._wait_for_connection(timeout, deadline)).wire.has_input():
+        while (conn := self.borrow_unchecked(call_site(), timeout)).wire.has_input():
             conn.close()
             self.putconn(conn)
+        return conn
+
+    def borrow_unchecked(self, borrower: str, timeout: float | None = None) -> Connection:
+        """For work that can simply be done again if the connection turns out to be dead."""
+        asked_at = monotonic()
+        timeout = self.timeout if timeout is None else timeout
+        conn = self._wait_for_connection(timeout, asked_at + timeout)
         conn.is_clean = False
-        conn.borrowed_at, conn.borrowed_by = monotonic(), call_site()
-        metrics.observe("pool_wait", conn.borrowed_at - asked_at)
+        conn.borrowed_at, conn.borrowed_by = monotonic(), borrower
+        metrics.observe(conn.borrowed_at - asked_at, "pool_wait")
         self._borrowed.add(conn)
         return conn
 
@@ -174,7 +178,7 @@ class Pool(ConnectionPool[Connection]):
         try:
             return super().getconn(deadline - monotonic())
         except PoolTimeout:
-            metrics.observe("pool_wait", timeout)
+            metrics.observe(timeout, "pool_wait")
             raise PoolTimeout(
                 f"no connection came free in {timeout:g} s:"
                 f" {self.in_use} of {self.max_size} are in use"

@@ -28,7 +28,7 @@ def call_site() -> str:
 def record(name: str | None, started: float, rows: int, error: BaseException | None) -> None:
     """Account for one statement that began at `started`, by `perf_counter`."""
     milliseconds = (perf_counter() - started) * 1000
-    metrics.observe("query", milliseconds / 1000)
+    metrics.observe(milliseconds / 1000, "query")
     if 0 < current_settings().pg_slow_statement_ms < milliseconds:
         facts = {
             "statement": name or call_site(),

@@ -1,18 +1,18 @@
 """/metrics, summed over this server's workers."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 
 import psycopg
 from flask import Blueprint, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from webapp.database import process
+from webapp.metrics import BUCKETS, HISTOGRAMS
 from webapp.operations import workers
 from webapp.operations.operator import require_operator
 
@@ -52,11 +52,23 @@ class _Gauges(Collector):
                 yield GaugeMetricFamily(f"headwater_{name}", meaning, value)
 
 
+class _Histograms(Collector):
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        families = {
+            name: HistogramMetricFamily(f"headwater_{name}_seconds", meaning, labels=labels)
+            for name, (meaning, labels) in HISTOGRAMS.items()
+        }
+        bounds = [*map(str, BUCKETS), "+Inf"]
+        for (name, *labels), (*counts, total) in workers.all_tallies().items():
+            buckets = list(zip(bounds, accumulate(counts), strict=True))
+            families[name].add_metric(labels, buckets, total)
+        yield from families.values()
+
+
 @blueprint.get("/metrics")
 def metrics() -> Response:
     require_operator()
     registry = CollectorRegistry()
     registry.register(_Gauges())
-    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(_Histograms())
     return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ _STALE_SECONDS = 3
 _LISTED_USERS = 2000
 
 _directory: Path | None = None
+_slot: Path | None = None
+_reporting = threading.Lock()
+_stopped = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -77,20 +81,50 @@ def all_states() -> list[WorkerState]:
     return [states[pid] for pid in sorted(states)]
 
 
-def start_reporting(directory: Path, stopped: threading.Event) -> None:
-    global _directory
-    _directory, slot = directory, _claim_slot(directory)
-    metrics.start(directory, slot)
+def all_tallies() -> metrics.Tallies:
+    """From files alone, so that no count goes down when another worker answers the next scrape."""
+    if _directory is None:
+        return metrics.tallies.copy()
+    totals = metrics.new_tallies()
+    for file in _directory.glob("*.tallies"):
+        _add_tallies(file, totals)
+    return totals
 
-    def report() -> None:
-        draft, final = directory / f"{slot}.draft", directory / f"{slot}.json"
-        while not stopped.is_set():
-            with suppress(OSError):  # A full disk must not end the reports for good.
-                draft.write_text(json.dumps(vars(own_state())))
-                draft.replace(final)
-            stopped.wait(_INTERVAL_SECONDS)
 
-    threading.Thread(target=report, name="report", daemon=True).start()
+def start_reporting(directory: Path) -> None:
+    global _directory, _slot
+    _directory, _slot = directory, directory / str(_claim_slot(directory))
+    # A worker carries on the counts of the one that had its slot, so files do not pile up.
+    metrics.tallies.clear()
+    _add_tallies(_slot.with_suffix(".tallies"), metrics.tallies)
+    _report()
+
+    def keep_reporting() -> None:
+        while not _stopped.wait(_INTERVAL_SECONDS):
+            _report()
+
+    threading.Thread(target=keep_reporting, name="report", daemon=True).start()
+
+
+def stop_reporting() -> None:
+    _report()
+    _stopped.set()
+
+
+def _report() -> None:
+    # A full disk must not end the reports for good.
+    with _reporting, suppress(OSError):
+        if _slot and not _stopped.is_set():
+            draft, tallies = _slot.with_suffix(".draft"), list(metrics.tallies.copy().items())
+            for suffix, content in ((".json", vars(own_state())), (".tallies", tallies)):
+                draft.write_text(json.dumps(content))
+                draft.replace(_slot.with_suffix(suffix))
+
+
+def _add_tallies(file: Path, totals: metrics.Tallies) -> None:
+    with suppress(OSError):
+        for key, tally in json.loads(file.read_bytes()):
+            totals[tuple(key)] = list(map(add, totals[tuple(key)], tally))
 
 
 def _claim_slot(directory: Path) -> int:

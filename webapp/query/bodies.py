@@ -97,7 +97,8 @@ def _shared_keys(rows: Sequence[Row], has_columns: bool, is_one_row: bool) -> tu
     if is_one_row and len(rows) > 1:
         raise _invalid(f"an update takes one object, not {len(rows)}", "To change many, upsert.")
     keys = rows[0].keys() if rows else {}.keys()
-    if not has_columns and any(row.keys() != keys for row in rows):
+    # If no row adds a key and none has fewer, all have the same.
+    if not has_columns and rows and len(set().union(*rows)) != min(map(len, rows)):
         raise _invalid("all object keys must match", "Or name the keys with columns=a,b.")
     return tuple(sorted(keys))
 

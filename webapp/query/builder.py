@@ -23,7 +23,7 @@ class QueryError(APIError):
     """A builder query failed. Left unhandled it is a 500, as its details are not for end users."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     data: Any
     count: int | None = None

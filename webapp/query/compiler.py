@@ -51,6 +51,7 @@ class Statement:
     can_upsert: bool
     estimate: Estimate | None
     table_reads: int
+    is_inert: bool  # Under the app's own role.
 
 
 class _Parts(NamedTuple):
@@ -102,6 +103,7 @@ def compile_action(catalog: Catalog, action: Action, placeholders: Placeholders)
         can_upsert=can_upsert,
         estimate=estimate,
         table_reads=context.table_reads,
+        is_inert=action.verb == "read" and context.reads_only_plain_tables and not context.called,
     )
 
 

@@ -131,6 +131,7 @@ def _run(
         read_only=statement.read_only,
         settings=local,
         plan=loaded,
+        is_inert=statement.is_inert and db.identity is None,
         keep_if=conclude if may_refuse and not statement.read_only else None,
     )
     if not finished:
@@ -177,7 +178,7 @@ def _own_settings(
 
 def _encoded(placeholders: Placeholders, request: Request) -> list[bytes]:
     try:
-        return [value.encode() for value in placeholders.values(request.values)]
+        return list(map(str.encode, placeholders.values(request.values)))
     except UnicodeEncodeError:
         raise APIError(400, "22021", "A value has half of a surrogate pair") from None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import Any, Self
 
 from webapp.query import bodies
@@ -152,6 +153,7 @@ def word(option: Any) -> Any:
     return option.value if isinstance(option, Enum) else option
 
 
+@lru_cache(1024)
 def _key(column: str) -> str:
     if not {*',:()"\\'}.isdisjoint(column):
         return column if re.fullmatch(QUOTED, column) else quote(column)

@@ -66,7 +66,10 @@ class Introspection:
             numbers = self._rows.get(source, {}).get("primary_key") or ()
             if all((source, number) in names for number in numbers):
                 key += [names[source, number][0] for number in numbers]
-        return Table(oid, row["schema"], row["name"], columns, tuple(key), bool(row["view_tree"]))
+        is_plain = row["is_plain"] and not any(each.type.is_domain for each in columns.values())
+        return Table(
+            oid, row["schema"], row["name"], columns, tuple(key), bool(row["view_tree"]), is_plain
+        )
 
     def _lineage(self, origin: Origin | None) -> Iterator[Origin]:
         seen = set()

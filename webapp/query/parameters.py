@@ -15,6 +15,7 @@ from webapp.query.operators import OPERATORS
 from webapp.query.tree import Filter, Logic, Query
 
 MAX_PARAMETERS = 1000
+_LARGEST_CEILING = 1024
 
 # Each entry is (what the parameter is, its name, what is left of its value).
 Shape = tuple[tuple[str, str, Any], ...]
@@ -65,8 +66,11 @@ def separate(pairs: Iterable[tuple[str, str]]) -> tuple[Shape, list[str]]:
         if word == "order" or key in ("select", "columns", "on_conflict"):
             shape.append((word, key, text))
         elif word in ("limit", "offset"):
-            shape.append((word, key, len(values)))
-            values.append(_row_count(word, text))
+            count = _row_count(word, text)
+            is_small = word == "limit" and count <= _LARGEST_CEILING
+            ceiling = 1 << max(count - 1, 0).bit_length() if is_small else None
+            shape.append((word, key, (len(values), ceiling)))
+            values.append(str(count))
         elif word in ("and", "or"):
             shape.append(("logic", key, grammar.parse_logic(text, values)))
         elif parsed := grammar.parse_filter(text, values):
@@ -104,9 +108,9 @@ def _apply(query: Query, kind: str, key: str, rest: Any) -> Query:
             case "order":
                 return replace(level, order=level.order + grammar.parse_order(rest))
             case "limit":
-                return replace(level, limit_slot=rest)
+                return replace(level, limit_slot=rest[0], limit_ceiling=rest[1])
             case _:
-                return replace(level, offset_slot=rest)
+                return replace(level, offset_slot=rest[0])
 
     return _change_embed(query, path[:-1] if negated else path, change)
 
@@ -119,10 +123,10 @@ def _change_embed(query: Query, path: tuple[str, ...], change: Callable[[Query],
     return replace(query, select=tuple(changed if i is target else i for i in query.select))
 
 
-def _row_count(word: str, text: str) -> str:
+def _row_count(word: str, text: str) -> int:
     digits = text.removeprefix("-")
     if not (digits.isascii() and digits.isdigit() and len(digits) <= 18):
         raise APIError(400, "PGRST100", f"{word} must be a whole number")
     if text != digits and word == "limit":
         raise APIError(416, "PGRST103", "limit cannot be negative")
-    return text if text == digits else "0"
+    return max(int(text), 0)

@@ -63,6 +63,7 @@ class Table:
     columns: dict[str, Column]
     primary_key: tuple[str, ...] = ()
     is_view: bool = False
+    is_plain: bool = False  # When the app's own role reads it, no function of anyone's runs.
     computed: dict[str, Column] = field(default_factory=dict)
 
     @cached_property

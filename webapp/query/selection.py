@@ -26,6 +26,7 @@ class Context:
     row_limit: int | None
     called: set[Function] = field(default_factory=set)
     table_reads: int = 0
+    reads_only_plain_tables: bool = True
     _aliases: set[str] = field(default_factory=set)
 
     def alias(self, name: str) -> str:
@@ -37,6 +38,7 @@ class Context:
 
     def scope(self, table: Table) -> Scope:
         self.table_reads += 1
+        self.reads_only_plain_tables &= table.is_plain
         if self.table_reads > MAX_TABLE_READS:
             raise APIError(
                 400,
@@ -138,7 +140,7 @@ class Selection:
             sql += f"{self._break}group by {', '.join(groups)}"
         if order:
             sql += f"{self._break}order by {', '.join(order)}"
-        return sql + self._window(self._context.row_limit if is_list else None)
+        return self._paged(sql, self._context.row_limit if is_list else None)
 
     def _has_aggregate(self, query: Query, table: Table) -> bool:
         find = self._context.catalog.relationships.find
@@ -150,15 +152,20 @@ class Selection:
             for item in query.select
         )
 
-    def _window(self, row_limit: int | None) -> str:
+    def _paged(self, sql: str, row_limit: int | None) -> str:
         query, slot = self._query, self._context.placeholders.slot
+        offset = "" if query.offset_slot is None else f" offset {slot(query.offset_slot)}"
         limits = [] if query.limit_slot is None else [f"{slot(query.limit_slot)}::bigint"]
-        limits += [] if row_limit is None else [str(row_limit + 1)]  # One more shows the excess.
+        most = None if row_limit is None else row_limit + 1  # One more shows the excess.
+        if limits and query.limit_ceiling:
+            # Given only a parameter, PostgreSQL expects a tenth of the table, and so plans the
+            # statement afresh each time. A constant ceiling lets it keep one plan.
+            sql += f"{self._break}limit {min(query.limit_ceiling, most or query.limit_ceiling)}"
+            alias = self._context.alias("first")
+            return f"select * from ({sql}{offset}) as {alias} limit {limits[0]}"
+        limits += [] if most is None else [str(most)]
         limit = f"least({', '.join(limits)})" if len(limits) > 1 else "".join(limits)
-        sql = f"{self._break}limit {limit}" if limit else ""
-        if query.offset_slot is not None:
-            sql += f"{self._break}offset {slot(query.offset_slot)}"
-        return sql
+        return sql + (f"{self._break}limit {limit}" if limit else "") + offset
 
     def _item(self, output: Output) -> Item:
         output = _with_bare_count(output, self.scope.table)
@@ -190,7 +197,7 @@ class Selection:
 
     def _exists(self, embed: Embed, relationship: Relationship) -> str:
         child = self._child(embed.query, relationship)
-        rows = f"select from {child._source}{child.where()}{child._window(None)}"
+        rows = child._paged(f"select from {child._source}{child.where()}", None)
         if self._depth > _DEEPEST_FREELY_PLANNED and embed.query.offset_slot is None:
             rows += " offset 0"  # Has it planned once, as it is written.
         return f"exists ({rows})"

@@ -90,6 +90,7 @@ class Query:
     where: tuple[Condition, ...] = ()
     order: tuple[Order, ...] = ()
     limit_slot: int | None = None
+    limit_ceiling: int | None = None  # A power of two that a small limit is no more than.
     offset_slot: int | None = None
 
     @property

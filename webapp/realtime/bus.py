@@ -129,7 +129,7 @@ class Bus:
         if page and page.events:
             feeds = Feeds(session, router, page, PROMPT_MS, is_refreshed=False)
             self._set_aside(deliver(feeds, router, page))
-            metrics.observe("delivery_lag", time.monotonic() - self._looked_at)
+            metrics.observe(time.monotonic() - self._looked_at, "delivery_lag")
             self.recent_pages.append((page.start, page.end, time.time()))
         elif page is None:
             for stream in router.streams.copy():

@@ -70,6 +70,10 @@ select json_build_object(
             'schema', nspname,
             'name', relname,
             'is_served', c.oid in (select oid from served),
+            -- Whether the app's own role reads it with no view or policy in between.
+            'is_plain', relkind in ('r', 'p', 'm') and not (relrowsecurity and (
+                relforcerowsecurity or not pg_has_role(session_user, relowner, 'usage')
+            )),
             'view_tree', (select ev_action::text from pg_rewrite
                           where (ev_class, rulename) = (c.oid, '_RETURN')),
             'primary_key', (select conkey from pg_constraint where (conrelid, contype) = (c.oid, 'p')),
