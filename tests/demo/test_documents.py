@@ -58,17 +58,15 @@ def test_a_refusal_names_the_cause(content, cause):
         extract(content)
 
 
-def test_uploads_are_checked_after_the_request(officer, sql):
+def test_uploads_are_checked_after_the_request(officer):
     assert "limit is 256 KB" in officer.upload(b"x" * 300_000).json["message"]
     mistyped = SAMPLE.replace("3054383", "3054384").encode()
-    for content in (SAMPLE.encode(), SAMPLE.encode(), FAILING.read_bytes(), mistyped):
+    for content in (SAMPLE.encode(), FAILING.read_bytes(), mistyped):
         assert officer.upload(content).status_code == 202
-    # The first cannot be checked at all, and must not hold up the others.
-    sql.execute("update demo.nodes set field = 'Unknown' where id = 1")
     query = "documents?name=eq.list.csv&select=status,nodes(checks(passed,detail))&order=id"
     assert {each["status"] for each in officer.read(query).json} == {"pending"}
 
-    assert [service.check_next() for _ in range(5)] == [True] * 4 + [False]
+    assert [service.check_next() for _ in range(4)] == [True] * 3 + [False]
     outcomes = [
         (
             document["status"],
@@ -77,7 +75,6 @@ def test_uploads_are_checked_after_the_request(officer, sql):
         for document in officer.read(query).json
     ]
     assert outcomes == [
-        ("rejected", set()),
         ("verified", set()),
         ("rejected", {"The booking says 320", "Not within 2% of 19360.00"}),
         ("rejected", {"The booking says CSQU3054383", "Not a valid ISO 6346 number"}),
@@ -89,7 +86,7 @@ def test_a_worker_killed_midway_leaves_nothing_stuck(officer, serve_demo, databa
     document = officer.upload(SAMPLE.encode()).json["id"]
     with psycopg.connect(database_url) as obstacle:
         # The job gets as far as storing its checks, and then waits here to set the status.
-        obstacle.execute("select from demo.documents where id = %s for no key update", [document])
+        obstacle.execute("lock table demo.documents in share mode")
         server = serve_demo(args=args)
         waiting = "select from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
         wait_until(lambda: sql.execute(waiting, [obstacle.info.backend_pid]).rowcount, 20)
@@ -102,3 +99,60 @@ def test_a_worker_killed_midway_leaves_nothing_stuck(officer, serve_demo, databa
     wait_until(lambda: sql.execute(status, [document]).rowcount, 20)
     counts = "select (select count(*) from demo.checks), (select count(*) from demo.jobs)"
     assert sql.execute(counts).fetchone() == (5, 0)
+
+
+def statuses(sql):
+    query = "select status from demo.documents where name = 'list.csv' order by id"
+    return [status for [status] in sql.execute(query)]
+
+
+def work_off(sql):
+    """One pass through the queue, as if every wait for another try were over."""
+    sql.execute("update demo.jobs set due_at = now()")
+    while service.check_next():
+        pass
+
+
+@pytest.mark.parametrize("table", ["checks", "documents"])
+@pytest.mark.parametrize("error", ["query_canceled", "check_violation"])
+def test_a_failing_job_holds_up_no_other_and_is_tried_again(officer, outsider, sql, table, error):
+    officer.upload(SAMPLE.encode())
+    outsider.upload(SAMPLE.encode(), shipment=3)
+    sql.execute(f"""
+        create function fail() returns trigger language plpgsql as 'begin raise {error}; end';
+        create trigger fail before insert or update on demo.{table}
+        for each row when (new.organisation_id = 1) execute function fail()""")
+    assert [service.check_next(), service.check_next()] == [True, True]
+    assert statuses(sql) == ["pending", "verified"]
+
+    sql.execute("drop function fail cascade")
+    work_off(sql)
+    assert statuses(sql) == ["verified", "verified"]
+
+
+def test_a_document_that_can_never_be_checked_is_rejected(officer, sql):
+    officer.upload(SAMPLE.encode())
+    sql.execute("update demo.nodes set field = 'Unknown'")
+    for _ in range(4):
+        assert statuses(sql) == ["pending"]
+        work_off(sql)
+    assert statuses(sql) == ["rejected"]
+
+
+def test_a_locked_document_is_passed_over(officer, database_url, sql):
+    first, _ = (officer.upload(SAMPLE.encode()).json["id"] for _ in range(2))
+    with psycopg.connect(database_url) as psql:
+        psql.execute("set idle_in_transaction_session_timeout = '20s'")  # Ends a wrongful wait.
+        psql.execute("update demo.documents set name = name where id = %s", [first])
+        assert service.check_next()
+        assert statuses(sql) == ["pending", "verified"]
+    assert service.check_next()
+    assert statuses(sql) == ["verified", "verified"]
+
+
+def test_the_largest_packing_list_is_checked_in_full(officer, sql):
+    lines = "".join(f"S{n},C{n},999999999,999999999.99\n" for n in range(1000))
+    assert officer.upload((HEADER + lines).encode()).status_code == 202
+    assert service.check_next()
+    assert statuses(sql) == ["rejected"]
+    assert sql.execute("select count(*) from demo.checks").fetchone() == (3002,)

@@ -1,6 +1,7 @@
 """SQL for documents, their nodes and checks, and the queue of those that await checking."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from webapp import db
 class Job:
     document_id: int
     uploader_id: UUID
+    failures: int
     name: str
     shipment_id: int
 
@@ -31,15 +33,23 @@ def enqueue(document_id: int, uploader_id: UUID) -> None:
 
 
 def take_job() -> Job | None:
-    """The oldest job that no other worker has. A rollback puts it back."""
+    """The oldest due job that nobody has locked, nor its document. A rollback puts it back."""
     return db.query_one(
         """
         delete from demo.jobs using demo.documents
         where documents.id = document_id and document_id = (
-            select document_id from demo.jobs order by document_id for update skip locked limit 1
+            select document_id from demo.jobs join demo.documents on documents.id = document_id
+            where due_at <= now() order by document_id for update skip locked limit 1
         )
-        returning document_id, uploader_id, name, shipment_id""",
+        returning document_id, uploader_id, failures, name, shipment_id""",
         row=Job,
+    )
+
+
+def requeue_failed(job: Job, delay: timedelta) -> None:
+    db.execute(
+        "insert into demo.jobs values (%s, %s, %s, clock_timestamp() + %s)",
+        [job.document_id, job.uploader_id, job.failures + 1, delay],
     )
 
 

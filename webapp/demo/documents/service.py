@@ -1,8 +1,7 @@
 """Accepts a packing list now, and checks it later."""
 
 import logging
-
-import psycopg
+from datetime import timedelta
 
 from webapp import Identity, db, live
 from webapp.demo.documents import packing_list, repository, rules
@@ -12,6 +11,8 @@ from webapp.demo.validation import required_text
 
 log = logging.getLogger("headwater.demo")
 _TOPIC = "demo:uploads"
+_TRIES = 3
+_RETRY_DELAY = timedelta(seconds=30)
 
 
 @live.topic_rule
@@ -31,22 +32,24 @@ def upload(user: User, shipment_id: int, name: str, content: bytes) -> int:
 
 
 def check_next() -> bool:
-    """Do one job, if there is one. Its checks, status and notification commit together."""
-    with db.transaction() as tx:
+    """Do one job, if one is due. One that fails waits for its next try, so it holds up no other."""
+    with db.transaction():
         if (job := repository.take_job()) is None:
             return False
         try:
-            with db.transaction():
-                status = "verified" if _run_checks(job) else "rejected"
-        except psycopg.OperationalError:
-            raise  # Not the document's fault, so the job goes back in the queue.
+            _settle(job)
         except Exception:
-            # Put back, it would fail again and hold up every job behind it.
             log.exception("a document could not be checked")
-            status = "rejected"
+            repository.requeue_failed(job, _RETRY_DELAY)
+    return True
+
+
+def _settle(job: repository.Job) -> None:
+    """The checks, the status and the notification are kept together or not at all."""
+    with db.transaction() as tx:
+        status = "verified" if job.failures < _TRIES and _run_checks(job) else "rejected"
         repository.set_status(job.document_id, status)
         tx.publish(_TOPIC, {"name": job.name, "status": status}, recipient=job.uploader_id)
-    return True
 
 
 def _run_checks(job: repository.Job) -> bool:

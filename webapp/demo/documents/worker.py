@@ -6,7 +6,7 @@ import threading
 from webapp.demo.documents import service
 
 log = logging.getLogger("headwater.demo")
-# An upload wakes its own process at once. This finds the jobs that another one has dropped.
+# An upload wakes its own process at once. This finds retries, and jobs that another has dropped.
 _POLL_SECONDS = 2
 
 _starting = threading.Lock()

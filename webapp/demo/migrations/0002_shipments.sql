@@ -52,7 +52,9 @@ create table demo.checks (
 -- The queue. A row lock is the only claim on a job, so a killed worker's claim ends with it.
 create table demo.jobs (
     document_id bigint primary key references demo.documents on delete cascade,
-    uploader_id uuid not null references demo.users on delete cascade
+    uploader_id uuid not null references demo.users on delete cascade,
+    failures    integer not null default 0,
+    due_at      timestamptz not null default now()
 );
 
 create table demo.messages (
