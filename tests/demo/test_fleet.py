@@ -15,3 +15,13 @@ def test_postgis_can_be_installed_later(officer, admin):
 
     refused = officer.client.get("/demo/fleet/near?longitude=0&latitude=nan&km=1")
     assert refused.json == {"message": "The latitude must be a number from -90 to 90."}
+
+
+def test_adding_the_columns_again_does_not_wait_for_vessels(app, admin, sql):
+    """Two first requests both add them, and the later could deadlock with moving vessels."""
+    admin.execute("create extension postgis")
+    sql.execute("call demo.add_geography()")
+    with admin.transaction():
+        admin.execute("update demo.vessels set moved_at = now()")
+        sql.execute("set lock_timeout = '1s'")
+        sql.execute("call demo.add_geography()")

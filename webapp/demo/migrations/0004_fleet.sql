@@ -29,6 +29,11 @@ select headwater.watch('demo.vessels');
 -- An app that requires PostGIS would declare these columns with their tables.
 create procedure demo.add_geography() language plpgsql as $$
 begin
+    -- Callers take turns. A later one stops here, or it could deadlock with queries of the map.
+    lock table demo.ports;
+    if to_regclass('demo.vessels_location') is not null then
+        return;
+    end if;
     alter table demo.ports add if not exists location geography(point)
         generated always as (st_point(longitude, latitude)::geography) stored;
     alter table demo.routes add if not exists path geometry(linestring, 4326)
