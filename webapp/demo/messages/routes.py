@@ -10,5 +10,5 @@ messages = Blueprint("messages", __name__)
 
 @messages.post("/shipments/<int:shipment_id>/messages")
 def send(shipment_id: int) -> tuple[str, int]:
-    service.send(current_user(), shipment_id, request.form["body"])
+    service.send(current_user(), shipment_id, request.form.get("body", ""))
     return "", 204

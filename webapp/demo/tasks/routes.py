@@ -2,6 +2,7 @@
 
 from flask import Blueprint, request
 
+from webapp.demo.errors import Refusal
 from webapp.demo.tasks import service
 from webapp.demo.users.routes import current_user
 
@@ -10,11 +11,14 @@ tasks = Blueprint("tasks", __name__)
 
 @tasks.post("/tasks")
 def add() -> tuple[str, int]:
-    service.add(current_user(), request.form["title"])
+    service.add(current_user(), request.form.get("title", ""))
     return "", 204
 
 
 @tasks.post("/tasks/<int(max=9223372036854775807):task_id>")
 def set_done(task_id: int) -> tuple[str, int]:
-    service.set_done(current_user(), task_id, request.form["is_done"] == "true")
+    user = current_user()
+    if (is_done := request.form.get("is_done")) not in ("true", "false"):
+        raise Refusal(422, "is_done is either true or false.")
+    service.set_done(user, task_id, is_done == "true")
     return "", 204

@@ -33,7 +33,11 @@ def transfer(user: User, *, payer: str, payee: str, amount: str, key: str) -> Re
             raise Refusal(404, "Your organisation has no such account.")
         if (transfer_id := repository.record(conn, order)) is None:
             if (earlier_id := repository.find_identical(conn, order)) is None:
-                raise Refusal(409, "That idempotency key was used for a different transfer.")
+                raise Refusal(
+                    409,
+                    "A different transfer has been made with this idempotency key."
+                    " To make another, reload the page or send a new key.",
+                )
             return Receipt(earlier_id, is_repeat=True)
         if (balance := balances[order.payer_id]) < order.amount:
             raise Refusal(409, f"The paying account has only ${balance:,}.")

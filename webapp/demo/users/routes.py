@@ -25,9 +25,9 @@ def sign_in_page(error: str = "") -> str:
 
 @users.post("/sign-in")
 def sign_in() -> ResponseReturnValue:
-    form = request.form
+    email, password = request.form.get("email", ""), request.form.get("password", "")
     try:
-        secret = service.sign_in(form["email"], form["password"], str(request.remote_addr))
+        secret = service.sign_in(email, password, str(request.remote_addr))
     except Refusal as refusal:
         return sign_in_page(refusal.message), refusal.status
     return _enter(secret, "demo.shipments.desk")
@@ -48,9 +48,9 @@ def sign_up_page(error: str = "") -> str:
 def sign_up() -> ResponseReturnValue:
     try:
         secret = service.sign_up(
-            name=request.form["name"],
-            email=request.form["email"],
-            password=request.form["password"],
+            name=request.form.get("name", ""),
+            email=request.form.get("email", ""),
+            password=request.form.get("password", ""),
             organisation=request.form.get("organisation", ""),
             invitation=request.form.get("invitation", ""),
             address=str(request.remote_addr),
