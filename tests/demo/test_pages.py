@@ -135,4 +135,5 @@ def test_every_page_is_live_and_fits_a_phone(serve_demo, page, sql, admin):
     page.keyboard.press("Enter")
     page.get_by_label("Call the port").press("Space")
     expect(page.locator("#tasks input[type=checkbox]")).to_be_focused()
-    wait_until(lambda: sql.execute("select from demo.tasks where is_done").rowcount)
+    wait_until(lambda: sql.execute("select from demo.tasks where is_done").rowcount, 20)
+    visit("Shipments")

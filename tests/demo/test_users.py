@@ -7,6 +7,7 @@ import pytest
 import webapp
 from tests.demo.visitor import PASSING, Visitor
 from tests.support import REPOSITORY, token
+from tests.support.streams import subscribe
 from webapp import create_app, current_settings, live
 from webapp.operations.doctor import examine
 
@@ -41,6 +42,9 @@ def test_attempts_are_counted_in_the_database(app, sql):
     assert Visitor(app).post("/sign-in", **ACCOUNT).status_code == 429
     sql.execute("update demo.attempts set expires_at = now()")
     assert Visitor(app).post("/sign-in", **ACCOUNT).status_code == 303
+    sql.execute("update demo.attempts set count = 50 where subject like 'address:%'")
+    assert Visitor(app).post("/sign-in", **ACCOUNT).status_code == 429
+    assert Visitor(app).post("/sign-up", **ACCOUNT, organisation="New").status_code == 429
 
 
 def test_the_hash_is_in_no_grant_and_no_log(app, sql):
@@ -59,6 +63,9 @@ def test_cookies_are_guarded_and_end_at_sign_out(officer):
     assert (cookie.http_only, cookie.same_site) == (True, "Lax")
     assert officer.post("/tasks", title="x", csrf_token="stale").status_code == 403
     assert officer.client.post("/demo/token").status_code == 403
+    planted = {"csrf_token": officer.client.get_cookie("demo_csrf", path="/demo").value}
+    neighbour = {"Sec-Fetch-Site": "same-site"}
+    assert officer.client.post("/demo/token", data=planted, headers=neighbour).status_code == 403
     policy = officer.client.get("/demo/").headers["Content-Security-Policy"]
     assert policy.startswith("default-src 'none';")
     officer.post("/sign-out")
@@ -81,6 +88,21 @@ def test_policies_keep_organisations_and_tasks_apart(app, officer, outsider):
     assert write.status_code == 403
 
 
+def test_streams_with_no_filter_keep_organisations_apart(officer, outsider, serve_demo):
+    tables = ["demo.tasks", "demo.messages", "demo.documents", "demo.transfers", "demo.accounts"]
+    with subscribe(serve_demo(), *tables, token=outsider.post("/token").json["token"]) as stream:
+        answers = [
+            officer.post("/tasks", title="Call the port"),
+            officer.post("/shipments/1/messages", body="Theirs"),
+            officer.upload(PASSING.read_bytes()),
+            officer.post("/transfers", payer="1", payee="2", amount="1", idempotency_key="first"),
+            outsider.post("/shipments/3/messages", body="Ours"),
+        ]
+        assert [each.status_code for each in answers] == [204, 204, 202, 201, 204]
+        # Events arrive in order, so any of the officer's would have come first.
+        assert stream.expect("change")["new"]["body"] == "Ours"
+
+
 def test_a_demo_token_reaches_nothing_of_the_host_app(officer, sql, monkeypatch):
     sql.execute("""
         create table orders (id int primary key);
@@ -97,7 +119,8 @@ def test_a_demo_token_reaches_nothing_of_the_host_app(officer, sql, monkeypatch)
         ("/realtime/v1/stream?sub=topic:orders", 403),
     ]:
         assert officer.client.get(path, headers=headers).status_code == status, path
-    assert officer.read("rpc/answer").status_code == 404
+    for routine in ("answer", "add_sample_data?organisation=2", "grant_access", "add_geography"):
+        assert officer.read(f"rpc/{routine}").status_code == 404
 
 
 def test_samples_end_with_development_and_tokens_with_the_demo(officer, configure):
