@@ -13,6 +13,7 @@ from webapp.errors import SetupError
 PACKAGES = {
     "postgresql": programs.find,
     "chromium": lambda: shutil.which("chromium"),
+    "git": lambda: shutil.which("git"),
     "npm": lambda: shutil.which("npm"),
     "nginx": Path("/usr/sbin/nginx").exists,
     "openssl": lambda: shutil.which("openssl"),

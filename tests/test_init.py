@@ -6,7 +6,6 @@ import shutil
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -14,14 +13,8 @@ import pytest
 from click.testing import CliRunner
 from dotenv import dotenv_values
 
-from tests.support import (
-    OWNER,
-    REPOSITORY,
-    clean_environment,
-    create_database,
-    free_port,
-    wait_until,
-)
+from tests.support import OWNER, REPOSITORY, clean_environment, create_database
+from tests.support.commands import run, serving
 from tests.support.server import request
 from webapp.cli import main
 from webapp.migrations import migrate
@@ -46,34 +39,8 @@ def init(*args):
     return result.output
 
 
-def run(*command, **env):
-    return subprocess.check_output(command, env=clean_environment(**env), text=True).strip()
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@contextmanager
-def serving(*command, **env):
-    """Run a server until the block ends, and give its port once it is ready."""
-    port = free_port()
-    process = subprocess.Popen(command, env=clean_environment(PORT=port, WEB_CONCURRENCY=1, **env))
-
-    def is_ready():
-        assert process.poll() is None
-        try:
-            return request(port, "GET", "/readyz").status == 200
-        except ConnectionError:
-            return False
-
-    try:
-        wait_until(is_ready, 90)
-        yield port
-        assert process.poll() is None
-    finally:
-        process.terminate()
-        process.wait(40)
 
 
 def test_the_secret_is_fresh_private_and_out_of_git(folder):
