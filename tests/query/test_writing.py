@@ -216,3 +216,12 @@ def test_a_trial_fails_where_its_commit_would(api, sql):
 def test_a_view_that_takes_no_writes_refuses_them(api, sql):
     sql.execute("create view sums as select count(*) from ports; grant all on sums to public")
     assert api("POST sums", {"count": 1}).status_code == 405
+
+
+def test_a_write_whose_trigger_spoils_the_response_is_undone(api, sql):
+    sql.execute("""
+        create function spoil() returns trigger language plpgsql as $$
+        begin perform set_config('response.status', 'teapot', true); return new; end $$;
+        create trigger spoil before insert on carriers for each row execute function spoil()""")
+    assert api("POST carriers", {"id": 9}).json["code"] == "PGRST112"
+    assert column(sql, "select count(*) from carriers") == [2]

@@ -233,3 +233,15 @@ def test_streams_of_one_user_are_checked_once(watch, sql, cluster):
     sql.execute("insert into notes values (1)")
     assert {len(each.seen()) for each in watchers} == {1}
     assert cluster.log_file.read_text().count(f"checked in {sql.info.dbname}") == 1
+
+
+@pytest.mark.parametrize("is_local", ["true", "false"])
+def test_what_a_policy_remembers_of_one_user_does_not_reach_the_next(watch, sql, is_local):
+    sql.execute(f"""
+        create function me() returns text language sql stable return coalesce(
+            nullif(current_setting('app.me', true), ''),
+            set_config('app.me', headwater.user_id(), {is_local}))""")
+    policy(sql, "owner = me()")
+    alice, bob = watch(NOTES), watch(NOTES, user="bob")
+    sql.execute("insert into notes values (1, 'alice'), (2, 'bob')")
+    assert (alice.seen(), bob.seen()) == ([(None, note(1, None))], [(None, note(2, None))])

@@ -74,7 +74,7 @@ def _row_steps(
     session: Session, event: LoggedEvent, identity: Identity, sub: str, question: str
 ) -> Iterator[Step]:
     def subscribe(text: str) -> TableSubscription:
-        request = TableRequest.parse(text, current_settings().served_schemas)
+        request = TableRequest.parse(text, current_settings().schemas_for(identity.role))
         return subscribe_to_table(session, request, identity)
 
     whole_table = f"{quote(event.schema or '')}.{quote(event.table or '')}"

@@ -274,15 +274,17 @@ class Adapter:
     def _run_alone(
         self, command: Command, local: dict[str, str], name: str, read_only: bool, is_inert: bool
     ) -> PGresult:
-        pool, may_repeat = self.pool, read_only
+        pool, is_first_try = self.pool, True
         while True:
-            conn = pool.borrow_unchecked(name) if may_repeat else pool.getconn()
+            conn = pool.borrow_unchecked(name) if read_only and is_first_try else pool.getconn()
             try:
                 return conn.run_and_commit(command, local, read_only, is_inert)
-            except psycopg.OperationalError as error:
-                if not (may_repeat and conn.closed) or isinstance(error, NoAnswer):
+            except (NoAnswer, psycopg.errors.TransactionResolutionUnknown):
+                raise
+            except psycopg.OperationalError:
+                if not (is_first_try and conn.closed):
                     raise
-                may_repeat = False
+                is_first_try = False  # It died unnoticed, and is known to have committed nothing.
             finally:
                 pool.putconn(conn)
 

@@ -69,6 +69,9 @@ class Pipeline:
         try:
             self._pgconn.enter_pipeline_mode()
             expected = iter(self._send(commands, timeout))
+            self._wait(
+                timeout
+            )  # Every is_busy() lets go of the GIL, so ask only once it may say no.
             while (result := self._receive(timeout)).status != _SYNC:
                 if result.status in _FAILED:
                     error = error or psycopg.errors.error_from_result(result)
@@ -116,12 +119,13 @@ class Pipeline:
 
     def _receive(self, timeout: float | None) -> PGresult:
         pgconn = self._pgconn
-        for _ in range(2):  # libpq puts a None between one statement's results and the next's.
-            while pgconn.is_busy():
-                self._wait(timeout)
-            if (result := pgconn.get_result()) is not None:
-                return result
-        raise psycopg.OperationalError("the connection was lost")
+        while pgconn.is_busy():
+            self._wait(timeout)
+        if (result := pgconn.get_result()) is None:
+            raise psycopg.OperationalError("the connection was lost")
+        if result.status != _SYNC:
+            pgconn.get_result()  # The None that ends a statement's results. It never has to wait.
+        return result
 
     def _wait(self, timeout: float | None) -> None:
         if not self._socket.poll(None if timeout is None else timeout * 1000):

@@ -12,6 +12,7 @@ from webapp.query.schema import Column, Function, Table, did_you_mean
 class Catalog:
     def __init__(self, schema: str, facts: Introspection) -> None:
         self.schema = schema
+        self.sets_responses = facts.sets_responses
         self.role_timeouts = facts.role_timeouts
         self.relationships = Relationships(facts)
         self._tables = {table.name: table for table in facts.served}

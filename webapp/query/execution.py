@@ -123,7 +123,10 @@ def _run(
             check_deferred_constraints(db)
         return not request.roll_back
 
-    may_refuse = request.may_refuse or request.max_affected is not None
+    # Otherwise a write can commit in the same round trip.
+    may_refuse = request.may_refuse or request.single or request.roll_back
+    may_refuse |= request.max_affected is not None
+    may_refuse |= request.action.over_http and loaded.catalog.sets_responses
     raw = db.run_compiled(
         statement.sql,
         _encoded(statement.placeholders, request),

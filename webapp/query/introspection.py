@@ -42,6 +42,7 @@ class Introspection:
         self.served = [self.tables[oid] for oid, row in self._rows.items() if row["is_served"]]
         self.foreign_keys = [ForeignKey(*each) for each in facts["foreign_keys"] or ()]
         self.functions = [self._function(row) for row in facts["functions"] or ()]
+        self.sets_responses: bool = facts["sets_responses"]
         self.role_timeouts: dict[str, str] = facts["role_timeouts"] or {}
 
     def is_unique(self, oid: int, numbers: list[int]) -> bool:

@@ -30,6 +30,8 @@ from webapp.settings import Settings
 
 logger = logging.getLogger("headwater.realtime")
 
+_GATHER_SECONDS = 0.01
+
 
 class Bus:
     def __init__(self, settings: Settings, on_reload: Callable[[], None]) -> None:
@@ -42,7 +44,7 @@ class Bus:
         self._router = Router()
         self._arriving: deque[Stream] = deque()
         self._leaving: deque[Stream] = deque()
-        self._next_inspection = 0.0
+        self._next_inspection = self._next_admission = 0.0
         self._looked_at = 0.0  # When the work now in hand was first asked for.
         self._wakeup = Wakeup()
         self._stopped = threading.Event()
@@ -105,9 +107,15 @@ class Bus:
                 listener.heard_reload = False
                 self._on_reload()
             before = self._position
+            self._let_a_crowd_gather()
             if not self._round(listener.session):
                 has_streams = bool(self._router.streams) or not self._slow.is_empty
                 listener.wait(found_batch=self._position != before, has_streams=has_streams)
+
+    def _let_a_crowd_gather(self) -> None:
+        """A round costs as much for one arrival as for many, so they do not get one each."""
+        if self._arriving and (wait := self._next_admission - time.monotonic()) > 0:
+            time.sleep(wait)
 
     def _round(self, session: Session) -> bool:
         """Deliver one page and let in who has arrived. Returns whether another page is waiting."""
@@ -145,6 +153,7 @@ class Bus:
             self._set_aside_outdated(session, self._position)
         if arrivals:
             self._admit(session, arrivals, max(head, self._position))
+            self._next_admission = time.monotonic() + _GATHER_SECONDS
         return bool(page and page.has_more)
 
     def _admit(self, session: Session, arrivals: list[Stream], head: Position) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Collection
 
 import psycopg
@@ -24,6 +25,8 @@ logger = logging.getLogger("headwater.realtime")
 PROMPT_MS = 200
 PATIENT_MS = 5000
 _IDLE_SECONDS = 0.05
+# A page costs about as much for one stream as for hundreds, and after a deploy they come in crowds.
+_GATHER_SECONDS = 0.1
 _LOCK_WAIT_MS = 100
 
 
@@ -83,23 +86,31 @@ class Lane:
                 self._wake.wait(_IDLE_SECONDS if self._streams else None)
 
     def _round(self) -> bool:
-        """Give every stream that is behind, and has room, one more page."""
+        """Give every stream that is behind, and has room, a page. Returns whether there was any."""
+        self._hand_on()
         live = self._live_position()
-        waiting = []
+        started = time.monotonic()
+        served = waiting = [
+            stream
+            for stream in self._streams.copy()
+            if (stream.is_outdated or (live and stream.position and stream.position < live))
+            and not (stream.is_full or stream.is_expired)
+        ]
+        while waiting and not self._stopped:
+            with borrowed_session() as session:
+                waiting = step(session, waiting, self._budget_ms)
+        if served and all(stream.saw_newest for stream in served):
+            self._hand_on()
+            time.sleep(min(5 * (time.monotonic() - started), _GATHER_SECONDS))
+        return bool(served)
+
+    def _hand_on(self) -> None:
         for stream in self._streams.copy():
-            is_behind = live and stream.position and stream.position < live
             if stream.is_ended:
                 self._streams.remove(stream)
             elif move := self._destination(stream, self):
                 self._streams.remove(stream)  # First, as its new owner may send it straight back.
                 move(stream)
-            elif (is_behind or stream.is_outdated) and not (stream.is_full or stream.is_expired):
-                waiting.append(stream)
-        is_busy = bool(waiting)
-        while waiting and not self._stopped:
-            with borrowed_session() as session:
-                waiting = step(session, waiting, self._budget_ms)
-        return is_busy
 
 
 def step(session: Session, streams: Collection[Stream], budget_ms: int) -> list[Stream]:

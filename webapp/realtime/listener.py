@@ -85,8 +85,8 @@ class Listener:
             not self._will_be_rung and now - self._last_batch < _QUIET_SECONDS
         ):
             self._wake_up()
-            # Resting as long as the work took makes batches larger, and cheaper, under load.
-            self._sleep(min(max(_BUSY_POLL_SECONDS, took), _LONGEST_BUSY_POLL_SECONDS), False)
+            # Resting longer than the work took makes batches larger, and cheaper, under load.
+            self._sleep(min(max(_BUSY_POLL_SECONDS, 3 * took), _LONGEST_BUSY_POLL_SECONDS), False)
         elif self.polls_because:
             self._sleep(_POLL_ONLY_SECONDS, until_rung=False)
         elif self._will_be_rung:

@@ -23,7 +23,7 @@ _REMEMBERED_PLANS = 2048
 _TYPE_NAMES = b"select array_to_json(array(select format_type(t, -1) from unnest($1::oid[]) t))"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Plan:
     """Serves every subscription with the same table, role and query shape."""
 
@@ -33,11 +33,14 @@ class Plan:
     placeholders: Placeholders
     probe_sql: bytes
     equality: tuple[Column, int] | None  # A column that the filter pins, and its value's slot.
+    is_probed: bool = False
 
     def validate(self, session: Session, arguments: Sequence[str]) -> None:
         """Have PostgreSQL read the filter's values now, so that a bad one is refused at once."""
-        probe = Command(self.probe_sql, [argument.encode() for argument in arguments], self)
-        session.transaction(set_config(self.settings), probe)
+        if arguments or not self.is_probed:
+            probe = Command(self.probe_sql, [argument.encode() for argument in arguments], self)
+            session.transaction(set_config(self.settings), probe)
+            self.is_probed = True
 
     def route(self, values: Sequence[str]) -> tuple[str, str] | None:
         """A column and the text that it must have in every row that passes the filter."""

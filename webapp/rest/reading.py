@@ -100,7 +100,12 @@ def understand(operation: Operation, role: str | None) -> Understood:
     limits_writes = "max-affected" in preferences and verb in ("update", "delete", "call")
     max_affected = int(preferences["max-affected"]) if limits_writes else None
     request = Request(
-        action, values, media.single, max_affected, preferences.get("tx") == "rollback", True
+        action,
+        values,
+        media.single,
+        max_affected,
+        preferences.get("tx") == "rollback",
+        verb in ("put", "call"),
     )
     return Understood(request, media, preferences)
 

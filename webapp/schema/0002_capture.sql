@@ -21,10 +21,12 @@ alter table headwater.log replica identity full;
 create schema headwater_capture;
 
 -- Notifying commits queue on one lock, so ring only while a listener holds the "asleep" lock.
-create function headwater_capture.ring() returns void
+-- It gives false, for a WHEN condition to return: PERFORM would cost each row a query.
+create function headwater_capture.ring() returns boolean
 language sql
 return case
-    when not pg_try_advisory_xact_lock_shared(1213677617, 1) then pg_notify('headwater', '')
+    when pg_try_advisory_xact_lock_shared(1213677617, 1) then false
+    else pg_notify('headwater', '') is null
 end;
 
 -- Runs as a trigger's WHEN condition, straight after the row changes. As the trigger's body it
@@ -68,8 +70,7 @@ begin
         new_text := null;
     end;
     insert into headwater.log (relid, kind, old, new) values (watched, change, old_text, new_text);
-    perform headwater_capture.ring();
-    return false;
+    return headwater_capture.ring();
 end $$;
 
 -- Also a WHEN condition, to come before any row that a trigger of the user's then inserts.
@@ -77,8 +78,7 @@ create function headwater_capture.truncation(watched regclass) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     insert into headwater.log (relid, kind) values (watched, 'T');
-    perform headwater_capture.ring();
-    return false;
+    return headwater_capture.ring();
 end $$;
 
 create function headwater_capture.never_called() returns trigger

@@ -290,8 +290,10 @@ end $$;
 -- Whether a user may resume from a place: it is still held, and their access has not changed since.
 create function headwater.can_resume(at_tick bigint, at_nonce int, at_seq bigint, user_id text)
 returns boolean
-language sql stable set search_path = pg_catalog, pg_temp as $$
-    select exists (
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off
+as $$
+begin
+    return exists (
         select from headwater.ticks later
         join headwater.ticks earlier on earlier.n = later.n - (at_seq is not null)::int
         where (later.n, later.nonce) = (at_tick, at_nonce) and not exists (
@@ -300,8 +302,8 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
               and not pg_visible_in_snapshot(xid, earlier.snapshot)
               and (seq > at_seq or not pg_visible_in_snapshot(xid, later.snapshot))
         )
-    )
-$$;
+    );
+end $$;
 
 -- Whether a user's access may have changed within the last `period`. In doubt, it has.
 create function headwater.was_reset(user_id text, period interval) returns boolean

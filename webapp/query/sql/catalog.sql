@@ -132,6 +132,10 @@ select json_build_object(
         ) order by f.oid)
         from functions f
     ),
+    -- Whether a trigger might set response.status or response.headers, perhaps to nonsense.
+    'sets_responses', exists (
+        select from pg_proc where oid >= 16384 and concat(prosrc, proconfig) like '%response.%'
+    ),
     'role_timeouts', (
         select json_object_agg(rolname, split_part(setting, '=', 2) order by setdatabase)
         from pg_db_role_setting join pg_roles r on r.oid = setrole, unnest(setconfig) setting

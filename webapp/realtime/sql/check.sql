@@ -22,6 +22,7 @@ declare
     began timestamptz;
     passed int[];
     seen int[] := array[]::int[];
+    verdict text;
     verdicts text[] := array[]::text[];
     slow int[] := array[]::int[];
     rendered text[];
@@ -34,6 +35,7 @@ begin
     loop
         begin
             began := clock_timestamp();
+            verdict := 'null';
             claims := set_config('request.jwt.claims', claims, true);
             candidates := coalesce(candidates, every_version);
             {assignments}
@@ -43,7 +45,9 @@ begin
                  lateral (select (hw.versions[hw_n]).*) as {alias}
             where case when {policy} then {filter} end;
             seen := seen || passed;
-            verdicts := array_append(verdicts, concat('[', array_to_string(passed, ','), ']'));
+            verdict := concat('[', array_to_string(passed, ','), ']');
+            -- Roll back, as a policy may have cached this user's rights in a setting.
+            raise 'undo';
         exception
             when query_canceled then
                 if clock_timestamp() - began > slow_after then
@@ -51,8 +55,9 @@ begin
                 end if;
                 exit;
             when others then
-                verdicts := array_append(verdicts, 'null');
+                null;
         end;
+        verdicts := array_append(verdicts, verdict);
         if clock_timestamp() - began > slow_after then
             slow := array_append(slow, cardinality(verdicts) - 1);
         end if;
