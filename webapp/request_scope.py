@@ -12,6 +12,8 @@ from werkzeug.wsgi import ClosingIterator
 from webapp import logs, metrics
 from webapp.database import process
 
+BEGAN = "headwater.began"  # In the environ: a `perf_counter` from before any of the app's code.
+
 _PLAIN_ID = re.compile(r"[\w.=+/-]{1,200}", re.ASCII)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
@@ -23,7 +25,8 @@ class RequestScope:
         self._app = app
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        started, request_id = perf_counter(), environ.get("HTTP_X_REQUEST_ID")
+        started = environ[BEGAN] = perf_counter()
+        request_id = environ.get("HTTP_X_REQUEST_ID")
         if not (request_id and _PLAIN_ID.fullmatch(request_id)):
             request_id = f"{getrandbits(64):016x}"
         logs.this_thread.request_id = request_id

@@ -113,3 +113,15 @@ def test_a_write_straight_after_ready_is_never_missed_and_one_before_never_sent(
         with subscribe(server, "documents") as stream:
             sql.execute("insert into documents values (%s)", [id + 1])
             assert stream.expect("change")["new"]["id"] == id + 1
+
+
+def test_a_filter_on_an_enum_names_the_grant_it_needs_and_a_rename_gives_reset(watch, server, sql):
+    sql.execute("""
+        create schema private; create type private.stage as enum ('open');
+        alter table documents add stage private.stage""")
+    sql.execute(request_stream(server, "documents?stage=eq.open").error()["hint"])
+    watcher = watch("documents?stage=not.is.null&select=stage")
+    sql.execute("insert into documents (id, stage) values (1, 'open')")
+    assert watcher.seen() == [(None, {"stage": "open"})]
+    sql.execute("alter type private.stage rename value 'open' to 'draft'")
+    watcher.stream.expect("reset")

@@ -8,6 +8,7 @@ from functools import partial
 
 import psycopg
 from psycopg import sql as compose
+from psycopg.pq.abc import PGresult
 
 from webapp.database.pipeline import Command, set_config
 from webapp.errors import APIError
@@ -136,14 +137,21 @@ def _is_current(scope: Scope) -> str:
 
 
 def _parameter_types(session: Session, settings: dict[str, str], sql: bytes) -> list[str]:
+    described = _describe(session, settings, sql)
+    oids = array(described.param_type(n) for n in range(described.nparams))
+    _, names = session.transaction(set_config({"search_path": ""}), Command(_TYPE_NAMES, [oids]))
+    types: list[str] = json.loads(names.get_value(0, 0) or b"")
+    # The check names them, which takes rights that a SELECT does not need.
+    _describe(session, settings, f"select {', '.join(f'null::{t}' for t in types)}".encode())
+    return types
+
+
+def _describe(session: Session, settings: dict[str, str], sql: bytes) -> PGresult:
     pgconn = session.conn.pgconn
     with session.open_transaction(set_config(settings)):
         if (parsed := pgconn.prepare(b"", sql)).status != psycopg.pq.ExecStatus.COMMAND_OK:
             raise _refusal(psycopg.errors.error_from_result(parsed), settings["role"])
-        described = pgconn.describe_prepared(b"")
-    oids = array(described.param_type(n) for n in range(described.nparams))
-    _, names = session.transaction(set_config({"search_path": ""}), Command(_TYPE_NAMES, [oids]))
-    return list(json.loads(names.get_value(0, 0) or b""))
+        return pgconn.describe_prepared(b"")
 
 
 def _refusal(error: psycopg.Error, role: str) -> Exception:
@@ -151,7 +159,7 @@ def _refusal(error: psycopg.Error, role: str) -> Exception:
     schema = (error.diag.message_primary or "").partition("permission denied for schema ")[2]
     if not schema:
         return error
-    message = f"A policy uses the schema {schema}, on which a subscriber needs USAGE"
+    message = f"A policy or a type is in the schema {schema}, on which a subscriber needs USAGE"
     grant = f"GRANT USAGE ON SCHEMA {identifier(schema)} TO {identifier(role)};"
     return APIError(403, "42501", message, hint=grant)
 

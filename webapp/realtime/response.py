@@ -1,7 +1,7 @@
 """Opens a stream for the current request, and makes the Flask response that carries it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from time import monotonic
+from time import perf_counter
 from typing import Any
 
 import psycopg
@@ -21,16 +21,11 @@ from webapp.realtime.subscription import (
     subscribe_to_table,
     subscribe_to_topic,
 )
+from webapp.request_scope import BEGAN
 
 MAX_SUBSCRIPTIONS = 100
 
 _HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
-_BEGAN = "headwater.began"
-
-
-def note_beginning(*_: object) -> None:
-    """Note a time from before the app's own code decided whom to let in."""
-    request.environ[_BEGAN] = monotonic()
 
 
 def require_sensible_count(subscriptions: int) -> None:
@@ -104,7 +99,7 @@ def _place_since_let_in(stream: Stream, user_id: str) -> Position | None:
     try:
         with borrowed_session() as session:
             now = log.tick(session, Router([stream]).relids)
-            elapsed = monotonic() - request.environ.get(_BEGAN, monotonic())
+            elapsed = perf_counter() - request.environ.get(BEGAN, perf_counter())
             return None if log.was_reset(session, user_id, elapsed) else now
     except psycopg.Error as error:
         raise api_error(error) from error

@@ -14,7 +14,6 @@ from webapp.realtime import tickets
 from webapp.realtime.live import live
 from webapp.realtime.response import (
     come_back_later,
-    note_beginning,
     prepare,
     require_sensible_count,
     stream_response,
@@ -25,7 +24,6 @@ from webapp.settings import current_settings
 
 blueprint = Blueprint("headwater_realtime", __name__, url_prefix="/realtime/v1")
 blueprint.after_request(allow_cross_origin)
-blueprint.app_url_value_preprocessor(note_beginning)  # Ahead of every before_request hook.
 
 _MAX_BODY_BYTES = 256 * 1024
 

@@ -1,6 +1,7 @@
 """The Flask routes of /rest/v1 and /batch/v1."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from string import punctuation
 from typing import Any
 from urllib.parse import quote
@@ -56,11 +57,13 @@ def _as_caller(headers: Mapping[str, str]) -> Adapter:
 
 
 def _headers(environ: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        key.removeprefix("HTTP_").lower().replace("_", "-"): value
-        for key, value in environ.items()
-        if key.startswith(("HTTP_", "CONTENT_"))
-    }
+    return {name: value for key, value in environ.items() if (name := _header_name(key))}
+
+
+@lru_cache(512)
+def _header_name(key: str) -> str | None:
+    is_header = key.startswith(("HTTP_", "CONTENT_"))
+    return key.removeprefix("HTTP_").lower().replace("_", "-") if is_header else None
 
 
 def _query_string(environ: Mapping[str, Any]) -> str:

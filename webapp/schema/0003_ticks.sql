@@ -40,6 +40,11 @@ begin
          from pg_class where oid = relation),
         array(select row(attnum, xmin) from pg_attribute
               where attrelid = relation and attnum > 0 order by attnum),
+        -- Renaming an enum's value changes every row that has it.
+        array(select e.xmin from pg_attribute
+              join pg_type t on t.oid = atttypid
+              join pg_enum e on enumtypid in (t.oid, typelem, typbasetype)
+              where attrelid = relation and atttypid >= 16384 order by attnum, e.oid),
         array(select row(oid, xmin) from pg_trigger
               where tgrelid = relation and tgname like 'headwater%' order by tgname),
         array(select row(oid, condeferrable) from pg_constraint
