@@ -101,10 +101,11 @@ def run(stage, rounds=3, seconds=3):
             runs = {name: [] for name in servers}
             for name, server in servers.items():
                 write_requests(files[name], work, name)
-                load(server.port, files[name], 1)
+                load(server.port, files[name], 3)  # To warm up.
             for _ in range(rounds):
                 for name, server in servers.items():
-                    stage.sql.execute("truncate notes")
+                    if WORK[work][2]:
+                        stage.sql.execute("truncate notes")
                     runs[name].append(load(server.port, files[name], seconds))
             medians = {
                 name: [median(each) for each in zip(*found, strict=True)]

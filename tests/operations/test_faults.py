@@ -8,8 +8,9 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from tests.support import create_database, token, wait_until
+from tests.support.pgbouncer import pgbouncer
 from tests.support.proxy import Proxy
-from webapp import db
+from webapp import APIError, db
 
 HEADERS = {"Authorization": f"Bearer {token()}"}
 NOTES = "create table notes (body text); grant all on notes to authenticated"
@@ -71,6 +72,16 @@ def test_a_link_cut_at_commit_causes_no_second_write(
         write()
     wait_until(lambda: db.query("table notes"))
     assert sql.execute("table notes").fetchall() == [("once",)]
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_link_cut_behind_a_pooler_causes_no_second_write(configure, link, database_url, tmp_path):
+    with pgbouncer(link, link.in_url(database_url), tmp_path) as pooled:
+        configure(DATABASE_URL=pooled)
+        link.cut_after = b"once"
+        with pytest.raises(APIError, match="08007"):
+            db.table("notes").insert({"body": "once"}).execute()
+        assert wait_until(lambda: db.query("table notes")) == [{"body": "once"}]
 
 
 def test_over_http_an_unknown_outcome_does_not_invite_a_retry(serve, link, database_url, sql):

@@ -10,25 +10,34 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, Literal, Self, TypeVar, cast, get_args, overload
+from typing import Any, Self, TypeVar, cast, overload
 
 import psycopg
 from psycopg.abc import Params, QueryNoTemplate
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
-from psycopg.rows import RowFactory, scalar_row, tuple_row
+from psycopg.rows import RowFactory, tuple_row
 
 from webapp.auth.identity import Identity
 from webapp.database import process
+from webapp.database.blocks import (
+    Isolation,
+    begin_command,
+    joined,
+    nested_block,
+    require_mode,
+    require_no_open_transaction,
+    temporarily,
+)
 from webapp.database.connection import BEGIN, Connection, outcome_unknown
-from webapp.database.pipeline import Command, NoAnswer, first_row, set_config
-from webapp.database.pool import Hold, Pool, nested_block
+from webapp.database.failures import is_lost_link
+from webapp.database.pipeline import Command, NoAnswer
+from webapp.database.pool import Hold, Pool
 from webapp.database.rows import row_factory
 from webapp.database.timing import TimedCursor, record, timed
 
 T = TypeVar("T")
 Sql = QueryNoTemplate
-Isolation = Literal["read committed", "repeatable read", "serializable"]
 
 _CONFLICTS = ("40001", "40P01")  # Serialization failure and deadlock.
 _cursor_numbers = count()
@@ -137,15 +146,15 @@ class Adapter:
         self, isolation: Isolation | None = None, *, read_only: bool = False
     ) -> Iterator[Self]:
         """A block that commits at its end and rolls back on an exception. Nested, a savepoint."""
-        begin = _begin_command(isolation, read_only)
+        begin = begin_command(isolation, read_only)
         settings = self.identity.settings if self.identity else {}
         if (held := self._held()) is None:
             with self.pool.transaction(begin, settings) as (conn, _), self._bound_to(conn) as block:
                 yield block
             return
-        with nested_block(held, begin), _temporarily(held, settings), self._bound_to(held) as block:
+        with nested_block(held, begin), temporarily(held, settings), self._bound_to(held) as block:
             if begin is not BEGIN:
-                _require_mode(held, isolation, read_only)
+                require_mode(held, isolation, read_only)
             yield block
 
     def retry(
@@ -190,7 +199,7 @@ class Adapter:
             if self.identity:
                 conn.set_for_session(self.identity.settings)
             yield block
-            _require_no_open_transaction(conn)
+            require_no_open_transaction(conn)
 
     @contextmanager
     def cursor(
@@ -249,7 +258,7 @@ class Adapter:
             elif (held := self._held()) is None:
                 result = self._run_alone(command, local, name, read_only, is_inert)
             else:
-                with _joined(held, local):
+                with joined(held, local):
                     result = held.run([command])[0]
         except psycopg.Error as error:
             record(name, started, 0, error)
@@ -266,7 +275,7 @@ class Adapter:
                     if not keep_if(result := results[-1]):
                         raise _Undo
             else:
-                with nested_block(held), _temporarily(held, local):
+                with nested_block(held), temporarily(held, local):
                     if not keep_if(result := held.run([command])[0]):
                         raise _Undo
         return result
@@ -300,7 +309,7 @@ class Adapter:
     def _for_one_statement(self) -> Iterator[Connection]:
         settings = self.identity.settings if self.identity else {}
         if (held := self._held()) is not None:
-            with _joined(held, settings):
+            with joined(held, settings):
                 yield held
             return
         with self.pool.hold() as conn:
@@ -313,10 +322,10 @@ class Adapter:
             try:
                 yield conn
             except psycopg.OperationalError as error:
-                if conn.closed and error.sqlstate is None:
+                if conn.closed and is_lost_link(error):
                     raise outcome_unknown() from error
                 raise
-            _require_no_open_transaction(conn)
+            require_no_open_transaction(conn)
 
     def _held(self) -> Connection | None:
         if self._block is None:
@@ -344,63 +353,3 @@ def _only(rows: list[T]) -> T | None:
     if len(rows) > 1:
         raise psycopg.errors.TooManyRows(f"expected at most one row, but there are {len(rows)}")
     return rows[0] if rows else None
-
-
-def _begin_command(isolation: Isolation | None, read_only: bool) -> Command:
-    if isolation is None and not read_only:
-        return BEGIN
-    if isolation not in (None, *get_args(Isolation)):
-        raise ValueError(f"isolation is one of {get_args(Isolation)}, not {isolation!r}")
-    level = f" isolation level {isolation}" if isolation else ""
-    return Command(f"begin{level}{' read only' if read_only else ''}".encode())
-
-
-def _require_mode(conn: Connection, isolation: Isolation | None, read_only: bool) -> None:
-    with conn.cursor(row_factory=scalar_row) as cursor:
-        if read_only:
-            cursor.execute("set transaction read only")  # It lasts until the savepoint ends.
-        actual = cursor.execute("show transaction_isolation").fetchone()
-    if isolation not in (None, actual):
-        raise psycopg.ProgrammingError(
-            f"a nested block cannot be {isolation} inside a transaction that is {actual}:"
-            " give the isolation level to the outermost block."
-        )
-
-
-def _require_no_open_transaction(conn: Connection) -> None:
-    if conn.in_transaction:
-        raise psycopg.ProgrammingError(
-            "a transaction was left open and has been rolled back: in place of BEGIN, use"
-            " `with db.transaction():`."
-        )
-
-
-@contextmanager
-def _joined(conn: Connection, settings: Mapping[str, str]) -> Iterator[None]:
-    """Make a held connection ready for one statement under `settings`."""
-    if conn.autocommit and not settings.items() <= conn.local_settings.items():
-        with nested_block(conn), _temporarily(conn, settings):
-            yield
-    else:
-        with _temporarily(conn, settings):
-            yield
-
-
-@contextmanager
-def _temporarily(conn: Connection, settings: Mapping[str, str]) -> Iterator[None]:
-    """Change settings for a part of a transaction."""
-    outer = conn.local_settings
-    if settings.items() <= outer.items():
-        yield
-        return
-    reads = ", ".join(f"pg_catalog.current_setting('{name}', true)" for name in settings)
-    before = first_row(conn.run([Command(f"select {reads}".encode()), set_config(settings)])[0])
-    conn.local_settings = {**outer, **settings}
-    try:
-        yield
-    finally:
-        conn.local_settings = outer
-        # After a failed statement it is the rollback that restores them.
-        if conn.pgconn.transaction_status == TransactionStatus.INTRANS:
-            values = [None if value is None else value.decode() for value in before]
-            conn.run([set_config(dict(zip(settings, values, strict=True)))])

@@ -14,6 +14,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
 from webapp.database.connect import is_behind_pooler
+from webapp.database.failures import is_lost_link
 from webapp.database.pipeline import Command, Pipeline, set_config
 from webapp.database.timing import TimedCursor
 from webapp.settings import Settings
@@ -200,7 +201,7 @@ class Connection(psycopg.Connection[Any]):
         if error is None or len(results) > len(commands):  # A failed wipe undoes no commit.
             return results[: len(commands)]
         reached_commit = len(results) == len(commands) and error.sqlstate != _IDLE_TOO_LONG
-        if self.closed and (reached_commit or error.sqlstate is None):
+        if self.closed and (reached_commit or is_lost_link(error)):
             raise outcome_unknown() from error
         raise error
 

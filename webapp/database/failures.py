@@ -14,6 +14,11 @@ def is_outage(error: psycopg.Error) -> bool:
     return error.sqlstate.startswith(("08", "57P", "53300"))
 
 
+def is_lost_link(error: psycopg.Error) -> bool:
+    """Whether PostgreSQL's own answer never came. A pooler reports that with a class 08 error."""
+    return error.sqlstate is None or error.sqlstate.startswith("08")
+
+
 def describe_safely(error: psycopg.Error) -> str:
     """Describe an error without the values that PostgreSQL's message and details may quote."""
     diagnostics = error.diag

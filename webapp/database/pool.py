@@ -13,6 +13,7 @@ from psycopg.pq.abc import PGresult
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from webapp import metrics
+from webapp.database.blocks import nested_block
 from webapp.database.connect import conninfo
 from webapp.database.connection import BEGIN, Connection
 from webapp.database.pipeline import Command, NoAnswer
@@ -207,15 +208,3 @@ class Pool(ConnectionPool[Connection]):
                 facts = {"held_ms": round((now - since) * 1000), "borrowed_by": conn.borrowed_by}
                 log.warning("connection held too long", extra={"facts": facts})
             reported = overdue
-
-
-@contextmanager
-def nested_block(conn: Connection, begin: Command = BEGIN) -> Iterator[None]:
-    """A block on a connection that is held already: a savepoint, or a session's transaction."""
-    conn.inner_blocks += 1
-    try:
-        with conn.transaction_in_session(begin) if conn.autocommit else conn.transaction():
-            yield
-            conn.require_unfailed()
-    finally:
-        conn.inner_blocks -= 1

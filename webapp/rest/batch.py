@@ -9,7 +9,8 @@ import msgspec
 import psycopg
 from msgspec import Meta, Raw, Struct, field
 
-from webapp.database.adapter import Adapter, Isolation
+from webapp.database.adapter import Adapter
+from webapp.database.blocks import Isolation
 from webapp.errors import APIError
 from webapp.query.errors import api_error
 from webapp.query.execution import check_deferred_constraints
