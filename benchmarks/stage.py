@@ -27,10 +27,10 @@ class Stage:
             self.sql.execute("vacuum shipments, documents, checks")
 
     @contextmanager
-    def headwater(self, workers=4, **env):
+    def headwater(self, workers=4, app=None, **env):
         env = {"DATABASE_URL": self.url, "JWT_SECRET": JWT_SECRET, **env}
         with tempfile.TemporaryDirectory() as directory:
-            server = Server(Path(directory), workers=workers, args=(), app=None, env=env)
+            server = Server(Path(directory), workers=workers, args=(), app=app, env=env)
             try:
                 server.wait_until_ready()
                 yield server
