@@ -46,7 +46,12 @@ def test_the_overview_follows_the_workers_and_outlasts_the_server(serve, page, s
         expect(page.locator(".worker", has_text=f"pid {pid}")).to_contain_text(
             re.compile("listener.*pool", re.S)
         )
-    for text in ("15 of 197", "public.documents", "_capture", "public.open has no row-level"):
+    for text in (
+        "15 planned, and the server allows 197",
+        "public.documents",
+        "_capture",
+        "public.open has no row-level",
+    ):
         expect(page.locator("main")).to_contain_text(text)
     with subscribe(server, "documents"):
         wait_until(lambda: sorted(page.locator("[data-streams]").all_inner_texts()) == ["0", "1"])
