@@ -110,6 +110,14 @@ def test_an_exposure_that_is_meant_can_be_marked(sql):
     assert doctor() == []
 
 
+def test_an_extensions_functions_count_only_once_they_are_granted(admin):
+    admin.execute("create extension postgis")
+    assert doctor() == []
+    admin.execute("grant execute on function st_estimatedextent(text, text) to anon")
+    ((problem, _),) = doctor()
+    assert "st_estimatedextent(text, text) is SECURITY DEFINER" in problem
+
+
 def test_settings_that_will_not_work(configure, tmp_path):
     (tmp_path / "migrations").mkdir()
     (tmp_path / "migrations/20250101000000_later.sql").write_text("select 1")

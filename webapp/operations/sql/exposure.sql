@@ -43,6 +43,10 @@ with recursive api_roles as (
            obj_description(p.oid, 'pg_proc'), role, rolname
     from pg_proc p join entrances on schema = pronamespace
     where prosecdef and prokind = 'f' and has_function_privilege(role, p.oid, 'execute')
+      -- An extension's are not the app's to change, and with no grant by name the API refuses them.
+      and not (proacl is null and exists (
+          select from pg_depend where (classid, objid, deptype) = ('pg_proc'::regclass, p.oid, 'e')
+      ))
       and prorettype not in ('trigger'::regtype, 'event_trigger'::regtype)
 )
 select kind, name, coalesce(comment, '') as comment,
