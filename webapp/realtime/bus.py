@@ -40,7 +40,7 @@ class Bus:
         self.recent_pages: deque[tuple[Position, Position, float]] = deque(maxlen=100)
         self._settings = settings
         self._on_reload = on_reload
-        self._position: Position | None = None
+        self.position: Position | None = None
         self._router = Router()
         self._arriving: deque[Stream] = deque()
         self._leaving: deque[Stream] = deque()
@@ -48,8 +48,10 @@ class Bus:
         self._looked_at = 0.0  # When the work now in hand was first asked for.
         self._wakeup = Wakeup()
         self._stopped = threading.Event()
-        self._catching_up = Lane("live-catch-up", PROMPT_MS, self._live_position, self._destination)
-        self._slow = Lane("live-slow", PATIENT_MS, self._live_position, self._destination)
+        self._catching_up = Lane(
+            "live-catch-up", PROMPT_MS, lambda: self.position, self._destination
+        )
+        self._slow = Lane("live-slow", PATIENT_MS, lambda: self.position, self._destination)
         self._thread = threading.Thread(target=self._run, name="live-bus", daemon=True)
         self._thread.start()
 
@@ -62,7 +64,7 @@ class Bus:
 
     def place_of(self, stream: Stream) -> Position | None:
         """How far a stream has got, counting the pages that had nothing for it."""
-        position = self._position  # Read first: a stream leaves the router before this moves on.
+        position = self.position  # Read first: a stream leaves the router before this moves on.
         if position and stream in self._router.streams:
             stream.advance(position)
         return stream.position if stream.is_ready else None
@@ -73,13 +75,6 @@ class Bus:
         self._catching_up.stop()
         self._slow.stop()
         self._thread.join(1)
-
-    @property
-    def position(self) -> Position | None:
-        return self._position
-
-    def _live_position(self) -> Position | None:
-        return self._position
 
     def _run(self) -> None:
         while not self._stopped.is_set():
@@ -106,11 +101,11 @@ class Bus:
             if listener.heard_reload:
                 listener.heard_reload = False
                 self._on_reload()
-            before = self._position
+            before = self.position
             self._let_a_crowd_gather()
             if not self._round(listener.session):
                 has_streams = bool(self._router.streams) or not self._slow.is_empty
-                listener.wait(found_batch=self._position != before, has_streams=has_streams)
+                listener.wait(found_batch=self.position != before, has_streams=has_streams)
 
     def _let_a_crowd_gather(self) -> None:
         """A round costs as much for one arrival as for many, so they do not get one each."""
@@ -130,8 +125,8 @@ class Bus:
 
         page = None
         self._looked_at = self._looked_at or time.monotonic()
-        if router.streams and self._position:
-            head, page = log.tick_and_read(session, inspected, self._position, router.sources)
+        if router.streams and self.position:
+            head, page = log.tick_and_read(session, inspected, self.position, router.sources)
         else:
             head = log.tick(session, inspected)
         if page and page.events:
@@ -144,20 +139,20 @@ class Bus:
                 router.remove(stream)
                 stream.has_gap = True
                 self.join(stream)
-        self._position = page.end if page else head
+        self.position = page.end if page else head
         if not (page and page.has_more):
             self._looked_at = 0.0
         self._slow.notice_progress()
 
         if is_inspection:
-            self._set_aside_outdated(session, self._position)
+            self._set_aside_outdated(session, self.position)
         if arrivals:
-            self._admit(session, arrivals, max(head, self._position))
+            self._admit(session, arrivals, max(head, self.position))
             self._next_admission = time.monotonic() + _GATHER_SECONDS
         return bool(page and page.has_more)
 
     def _admit(self, session: Session, arrivals: list[Stream], head: Position) -> None:
-        assert self._position
+        assert self.position
         for stream in arrivals:
             if stream.position and stream.position.is_foreign_to(head):
                 stream.position, stream.has_gap = None, True
@@ -192,7 +187,7 @@ class Bus:
         return None if proper is lane else proper.add
 
     def _is_behind(self, stream: Stream) -> bool:
-        return bool(stream.position and self._position and stream.position < self._position)
+        return bool(stream.position and self.position and stream.position < self.position)
 
     def _needs_a_lane(self, stream: Stream) -> bool:
         return stream.is_full or stream.is_outdated or stream.slow_until > time.monotonic()
