@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from tests.support import create_database, wait_until
-from tests.support.streams import request_stream, subscribe
+from tests.support.streams import ids, request_stream, subscribe
 from webapp.migrations import migrate
 from webapp.settings import Settings
 
@@ -15,10 +15,6 @@ TABLE = """
     create table documents (id int primary key);
     grant select on documents to authenticated;
     select headwater.watch('documents')"""
-
-
-def ids(stream, count):
-    return [new["id"] for _, _, new in stream.changes(count)]
 
 
 def run(url, statement):

@@ -11,16 +11,13 @@ from psycopg.conninfo import conninfo_to_dict
 
 from tests.support import create_database, free_port, token, wait_until
 from tests.support.certificates import make_certificate
+from tests.support.helpers import is_listening
 from tests.support.proxy import Proxy
-from tests.support.streams import EventStream, request_stream, stream_path, subscribe
+from tests.support.streams import EventStream, ids, request_stream, stream_path, subscribe
 from webapp import APIError, Identity
 from webapp.realtime import tickets
 
 pytestmark = pytest.mark.usefixtures("documents")
-
-
-def ids(stream, count):
-    return [new["id"] for _, _, new in stream.changes(count)]
 
 
 def test_a_stream_ends_when_its_token_does_and_nothing_is_lost(server, sql):
@@ -123,11 +120,6 @@ NGINX = """
         fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
         server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {url}; }} }}
     }}"""
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_through_nginx_with_default_proxy_settings(server, sql, tmp_path):

@@ -87,6 +87,10 @@ class EventStream:
         return [(event["type"], event["old"], event["new"]) for event in events]
 
 
+def ids(stream, count):
+    return [new["id"] for _, _, new in stream.changes(count)]
+
+
 def request_stream(server, *subs, token=None, last_id=None, **options):
     headers = {"Authorization": f"Bearer {token or make_token()}"}
     if last_id:
